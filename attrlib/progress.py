@@ -13,7 +13,7 @@ with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # a notebo
     from tqdm.auto import tqdm
 
 DELAY = 2.0  # seconds of work before a bar appears
-_shown: "weakref.WeakSet[tqdm]" = weakref.WeakSet()
+_shown: weakref.WeakSet[tqdm] = weakref.WeakSet()
 
 
 def progress(iterable: Iterable[Any] | None = None, *, total: int | None = None, description: str) -> tqdm:

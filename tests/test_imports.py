@@ -13,7 +13,7 @@ MODULES = {
 }
 # A package may import only from the rows above its own.
 LAYERS = [
-    {"environment", "files", "metrics", "progress"},
+    {"_acrobot", "environment", "files", "metrics", "progress"},
     {"lqr", "ppo", "results"},
     {"influence", "sb3"},
     {"filtering"},
@@ -40,7 +40,7 @@ GRAPH = {module: set(imported(module)) for module in MODULES}
 def test_packages_import_only_from_lower_layers():
     layer = {package: i for i, packages in enumerate(LAYERS) for package in packages}
     for module, names in GRAPH.items():
-        for name in names & set(MODULES):
+        for name in names & set(MODULES) if module != "attrlib" else ():
             own, other = module.split(".")[1], name.split(".")[1]
             assert own == other or layer[other] < layer[own], f"{module} imports {name}"
 
@@ -49,8 +49,8 @@ def test_modules_form_no_cycle():
     assert set(MODULES) <= set(graphlib.TopologicalSorter(GRAPH).static_order())
 
 
-def test_the_package_itself_imports_nothing_and_control_and_results_never_reach_torch():
-    assert not GRAPH["attrlib"]
+def test_the_package_itself_is_light_and_control_and_results_never_reach_torch():
+    assert GRAPH["attrlib"] == {"attrlib._acrobot"} and GRAPH["attrlib._acrobot"] == {"warnings"}
     reached = {module for module in MODULES if module.startswith(("attrlib.lqr", "attrlib.results"))}
     while new := {name for module in reached for name in GRAPH.get(module, ())} - reached:
         reached |= new

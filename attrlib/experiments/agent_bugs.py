@@ -30,7 +30,7 @@ class RewardBug(gym.RewardWrapper):
 
 def td_errors(buffer: ppo.Buffer, decay: float) -> np.ndarray:
     """`δ_t = A_t - γ λ A_{t+1}` in a buffer of one env, which undoes the advantages' sum. `decay` is γ λ."""
-    return buffer.advantages - decay * np.append(buffer.advantages[1:], 0) * ~buffer.dones
+    return buffer.advantages - decay * np.append(buffer.advantages[1:], [0.0]) * ~buffer.dones
 
 
 def detect(bug: str, seed: int) -> pd.DataFrame:

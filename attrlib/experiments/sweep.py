@@ -99,14 +99,14 @@ def _compute(run: Callable[..., pd.DataFrame], cell: Mapping[str, Any]) -> dict[
     )
 
 
-def _on_cores(compute: Callable[..., Any], cells: list[Any], jobs: int | None) -> Generator[Any, None, None]:
+def _on_cores(compute: Callable[..., Any], cells: list[Any], jobs: int | None) -> Generator[Any]:
     workers = min(jobs or joblib.cpu_count(), len(cells)) or 1
     with joblib.parallel_config("loky", inner_max_num_threads=1):  # fresh interpreters, not forks
         parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
         yield from parallel(joblib.delayed(compute)(cell) for cell in cells)
 
 
-def _on_cluster(compute: Callable[..., Any], cells: list[Any], scheduler: str) -> Generator[Any, None, None]:
+def _on_cluster(compute: Callable[..., Any], cells: list[Any], scheduler: str) -> Generator[Any]:
     # Not joblib's Dask backend, which works in this process if the cluster has only one thread at the start.
     try:
         from distributed import Client, as_completed

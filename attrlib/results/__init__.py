@@ -83,7 +83,7 @@ def read_cell(directory: Path, cell: dict[str, Any], settings: dict[str, Any]) -
     """Return a cell's record, or None if it is missing, damaged or was computed under other settings."""
     try:
         record = json.loads(cell_path(directory, cell).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     same = json.dumps(record["settings"], sort_keys=True) == json.dumps(settings, sort_keys=True)
     return record if same else None

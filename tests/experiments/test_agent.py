@@ -24,7 +24,7 @@ def test_rescued_agrees_with_one_cart_at_a_time():
         return True
 
     states, actions = np.random.default_rng(0).normal(0, [1, 1, 0.1, 1], (20, 4)), np.arange(20) % 2
-    expected = list(map(plain, states, actions))
+    expected = list(map(plain, states, actions, strict=True))
     assert agent_action.rescued(states, actions).tolist() == expected and 0 < sum(expected) < 20
 
 
