@@ -9,6 +9,13 @@ from pathlib import Path
 from typing import Any
 
 
+def as_path(name: str, value: Any) -> Path:
+    """The argument called ``name`` as a path, with ``~`` expanded."""
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ValueError(f"{name} must be a path, not {value!r}.")
+    return Path(value).expanduser()
+
+
 @contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Yield a draft to write, which then takes the place of ``path``. A failure leaves ``path`` as it was."""

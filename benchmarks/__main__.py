@@ -12,6 +12,7 @@ from typing import Any
 from joblib.externals.loky import ProcessPoolExecutor
 
 from attrlib import results
+from attrlib.files import as_json, replacing
 from benchmarks.harness import OURS, discover, measure
 
 
@@ -69,7 +70,8 @@ def main(argv: list[str] | None = None) -> int:
         print(report(name, record), flush=True)
         if path := arguments.save:
             stored = (json.loads(path.read_bytes()) if path.exists() else {}) | {name: record}
-            results.write(path, {key: stored[key] for key in rows if key in stored})
+            with replacing(path) as draft:
+                draft.write_bytes(as_json({key: stored[key] for key in rows if key in stored}))
     return status
 
 

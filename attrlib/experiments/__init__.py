@@ -1,50 +1,66 @@
-"""The paper-scale experiments: each module here that defines ``EXPERIMENT``, under the module's name."""
+"""The paper-scale experiments."""
 
-import ast
-import importlib
+import os
+import pkgutil
 from collections.abc import Iterable
-from pathlib import Path
 
+from attrlib.experiments.experiment import Experiment
 from attrlib.experiments.sweep import Outcome, sweep
+from attrlib.files import as_path
 
-DEFAULT_OUT = "reproduced"
+# Name: where its Experiment is, and what it measures. A module is imported only to run, as most need torch.
+TABLE = {
+    "validation": ("validation:EXPERIMENT", "TracIn and SGDI against replay-LOO on MiniGrid"),
+    "recollection": ("recollection:EXPERIMENT", "Replay against recollection, and utility against return"),
+    "clip": ("clip:EXPERIMENT", "The LDS of TracIn and of SGDI on five kinds of run where the clip acts"),
+    "soft_singles": ("soft_clip:SINGLES", "SGDI against single removals, with a soft or a hard clip"),
+    "soft_learning": ("soft_clip:LEARNING", "Learning curves with a soft or a hard clip"),
+    "agent_action": ("agent_action:EXPERIMENT", "Removing the records that taught an agent a fatal action"),
+    "agent_drop": ("agent_drop:EXPERIMENT", "A natural drop in an agent's return, attributed to episodes"),
+    "agent_bugs": ("agent_bugs:EXPERIMENT", "SGDI against TD error at finding planted reward bugs"),
+    "learning_rates": ("tuned:LEARNING_RATES", "Plain PPO over learning rates and epochs, on tuning seeds"),
+    "iif_ratios": ("tuned:IIF_RATIOS", "IIF over discard ratios and learning rates, on tuning seeds"),
+    "lif_comparison": ("lif_curves:COMPARISON", "LIF, IIF, unfiltered PPO and LIF with a local target"),
+    "lif_controls": ("lif_curves:CONTROLS", "Two other ways to discard, tuned PPO and SB3's defaults"),
+    "lif_grid": ("lif_curves:GRID", "LIF at 4 horizons by 4 discard ratios"),
+    "lif_better": ("lif_curves:BETTER", "The default LIF, tuned IIF and tuned PPO, on three envs"),
+    "lif_ablation": ("lif_ablation:EXPERIMENT", "The default LIF without each of its parts"),
+    "lif_diagnosis": ("lif_diagnosis:EXPERIMENT", "Predicted, replayed and real gains in LIF's windows"),
+    "lqr_accuracy": ("lqr_accuracy:EXPERIMENT", "IF1 and IF2 against exact leave-one-out"),
+    "lqr_faults": ("lqr_faults:EXPERIMENT", "The audit's detection of planted faults, by kind and size"),
+    "lqr_collection": ("lqr_collection:EXPERIMENT", "Active against random choice of the next run"),
+}
 
 
 def available() -> dict[str, str]:
-    """Return each experiment's name and summary. The modules are read, not run, so torch is not imported."""
-    summaries = {}
-    for path in sorted(path for folder in __path__ for path in Path(folder).glob("*.py")):
-        module = ast.parse(path.read_bytes())
-        for node in module.body:
-            match node:
-                case ast.Assign(targets=[ast.Name("EXPERIMENT")], value=ast.Call(keywords=keywords)):
-                    texts = {k.arg: k.value.value for k in keywords if isinstance(k.value, ast.Constant)}
-                    summary = texts.get("summary") or ast.get_docstring(module) or path.stem
-                    summaries[path.stem] = str(summary).splitlines()[0]
-    return summaries
+    """Return each experiment's name and summary."""
+    return {name: summary for name, (_, summary) in TABLE.items()}
+
+
+def named(names: str | Iterable[str]) -> dict[str, Experiment]:
+    """Import the named experiments, or all of them if there are no names."""
+    chosen = list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else [names]
+    if unknown := [name for name in chosen if not isinstance(name, str) or name not in TABLE]:
+        raise ValueError(f"No experiment is called {unknown[0]!r}. Choose from: {', '.join(TABLE)}.")
+    return {str(name): pkgutil.resolve_name(f"{__name__}.{TABLE[str(name)][0]}") for name in chosen or TABLE}
 
 
 def reproduce(
     names: str | Iterable[str] = (),
-    out: str | Path | None = None,
+    out: str | os.PathLike | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> list[Outcome]:
-    """Run the named experiments, or all of them, and write each to ``out/<name>/``.
+    """Run the named experiments, or all of them, and write each to ``out/<name>.json``.
 
     ``out`` is ``reproduced`` in the working directory unless given, so that the results are really computed
     afresh and those that come with the package stay as they are; ``attrlib.results.load(name, out)`` reads
     them. To renew the stored ones, give ``out="attrlib/results"`` in a checkout.
 
-    Cells that ``out`` already holds under today's settings are kept, so an interrupted run goes on where it
-    stopped. They run on ``jobs`` local cores (by default, all), or on the Dask cluster at ``scheduler``.
+    Cells that ``out`` already holds are kept, so an interrupted run goes on where it stopped, unless the
+    settings or the code's answers have changed since. They run on ``jobs`` local cores (by default, all), or
+    on the Dask cluster at ``scheduler``.
     """
-    known = available()
-    chosen = list(dict.fromkeys([names] if isinstance(names, str) else names)) or list(known)
-    if unknown := [name for name in chosen if name not in known]:
-        raise ValueError(f"No experiment is called {unknown[0]!r}. Choose from: {', '.join(known)}.")
-    root = Path(out or DEFAULT_OUT).expanduser()
-    return [
-        sweep(importlib.import_module(f"{__name__}.{name}").EXPERIMENT, root / name, jobs, scheduler)
-        for name in chosen
-    ]
+    folder = as_path("out", "reproduced" if out is None else out)
+    chosen = named(() if names is None else names)
+    return [sweep(experiment, name, folder, jobs, scheduler) for name, experiment in chosen.items()]

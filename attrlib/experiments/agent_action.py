@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 
 ENV, ROLLOUTS, WINDOW = "CartPole-v1", 5, (4096, 10240)
 WATCHED, COUNTS = 4096, (15, 60, 240)  # fresh steps searched for a fatal action; records removed
@@ -64,7 +64,6 @@ def investigate(seed: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="Removing the records that taught a Stable-Baselines3 agent a fatal action, against baselines",
     cells=[{"seed": seed} for seed in range(1, 6)],
     run=investigate,
     settings={

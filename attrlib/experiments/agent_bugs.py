@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, metrics, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 
 ENV, ROLLOUTS, SHARE = "CartPole-v1", 3, 0.15
 BUGS = {"negated": -1.0, "tripled": 3.0}  # what a corrupted episode's rewards are multiplied by
@@ -53,7 +53,6 @@ def detect(bug: str, seed: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="SGDI against TD error at finding episodes with planted reward bugs, in Stable-Baselines3",
     cells=[{"bug": bug, "seed": seed} for bug in BUGS for seed in range(3)],
     run=detect,
     settings={"env": ENV, "rollouts": ROLLOUTS, "share": SHARE, "factors": BUGS},

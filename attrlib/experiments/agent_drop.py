@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from attrlib import influence, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 
 ENV, ENVS, STEPS, ROLLOUTS, HORIZON = "CartPole-v1", 4, 128, 70, 20
 EVERY, EVALUATED = 2, 200  # rollouts between evaluations, and episodes in each
@@ -82,7 +82,6 @@ def investigate(seed: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="The largest natural drop in a Stable-Baselines3 CartPole run, attributed to its episodes",
     cells=[{"seed": 0}],
     run=investigate,
     settings={

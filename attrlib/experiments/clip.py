@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from attrlib import influence, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 from attrlib.influence import sgd_influence
 
 CASES = {
@@ -61,7 +61,6 @@ def compare(case: str, seed: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="The LDS of TracIn, pointwise SGDI and clip-aware SGDI on five kinds of run, with 5 seeds",
     cells=[{"case": case, "seed": seed} for seed in range(5) for case in CASES],
     run=compare,
     settings={

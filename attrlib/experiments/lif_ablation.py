@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, ppo
+from attrlib.experiments.experiment import Experiment
 from attrlib.experiments.selection import ACROBOT, CARTPOLE, MINIGRID, PRESETS, measured, new_trainer
-from attrlib.experiments.sweep import Experiment
 from attrlib.experiments.tuned import SLIDING
 from attrlib.filtering import curves, sliding
 from attrlib.filtering.refreshing import with_log_probs
@@ -53,7 +53,6 @@ def run(env: str, method: str, seed: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="The default LIF without each of its parts",
     cells=[
         {"env": env, "method": method, "seed": seed}
         for seed in range(5)

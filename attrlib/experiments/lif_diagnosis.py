@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from attrlib import filtering, influence, ppo
+from attrlib.experiments.experiment import Experiment
 from attrlib.experiments.selection import MINIGRID, PAPER_DISCARD, PRESETS, new_trainer
-from attrlib.experiments.sweep import Experiment
 from attrlib.influence.targets import Probe, Target
 
 HORIZON, WINDOWS = 5, 3
@@ -59,7 +59,6 @@ def _gains(
 
 
 EXPERIMENT = Experiment(
-    summary="Predicted, replayed and real gains in the first windows of the paper's LIF, on tuning seeds",
     cells=[{"seed": seed} for seed in (100, 101, 102)],
     run=run,
     settings={"preset": PRESETS[MINIGRID], "horizon": HORIZON, "windows": WINDOWS, "discards": DISCARDS},

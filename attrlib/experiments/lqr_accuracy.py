@@ -1,18 +1,20 @@
 """The control paper's Figure 1, over 20 seeds: IF1 and IF2 against exact leave-one-out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from attrlib import lqr, metrics
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 
 SEEDS, TEST_RUNS, Q, R = range(100, 120), 20, 1.0, 0.1
 
 
-def run(system: str) -> pd.DataFrame:
+def run(system: str, seeds: Sequence[int] = SEEDS) -> pd.DataFrame:
     """The agreement of each estimate with the truth, a row for each seed, method and order."""
     plant, rows = getattr(lqr.plants, system), []
-    for seed in SEEDS:
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         model, test = lqr.fit(plant.simulate(seed=rng), intercept=False), plant.simulate(TEST_RUNS, seed=rng)
         for order in (1, 2):
@@ -45,9 +47,9 @@ def run(system: str) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="IF1 and IF2 against exact leave-one-out, on the control paper's two systems",
     cells=[{"system": "S1"}, {"system": "S2"}],
     run=run,
+    miniature=[{"system": "S1", "seeds": [0]}],
     settings={
         "seeds": list(SEEDS),
         "test_runs": TEST_RUNS,

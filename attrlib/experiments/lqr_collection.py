@@ -1,10 +1,12 @@
 """Choosing each new run by its expected fall in excess cost, against choosing at random."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from attrlib import lqr
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 from attrlib.lqr.data import Array
 from attrlib.lqr.plants import S2
 
@@ -33,17 +35,17 @@ def campaign(strategy: str, seed: int) -> list[float]:
     return [lqr.cost(model, Q, R, reference=S2) / best - 1 for model in models]
 
 
-def run(strategy: str) -> pd.DataFrame:
+def run(strategy: str, seeds: Sequence[int] = SEEDS) -> pd.DataFrame:
     """The mean excess cost over the seeds, and its standard error, by the number of runs added."""
-    excess = np.array([campaign(strategy, seed) for seed in SEEDS])
+    excess = np.array([campaign(strategy, seed) for seed in seeds])
     error = excess.std(axis=0, ddof=1) / np.sqrt(len(excess))
     return pd.DataFrame({"added": range(ADDED + 1), "excess": excess.mean(axis=0), "error": error})
 
 
 EXPERIMENT = Experiment(
-    summary="Active against random choice of the next run, by the true excess LQR cost",
     cells=[{"strategy": "active"}, {"strategy": "random"}],
     run=run,
+    miniature=[{"strategy": "active", "seeds": [0, 1]}],
     settings={
         "system": "S2",
         "seeds": [SEEDS.start, SEEDS.stop],

@@ -1,10 +1,12 @@
 """How well the audit finds 5 corrupted runs among 50, by the kind and the size of the fault."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from attrlib import lqr, metrics
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 from attrlib.lqr.plants import FAULTS, S2, corrupt, fault_size
 
 SEEDS, CULPRITS, NOISE, Q, R = range(100, 120), [0, 1, 2, 3, 4], 0.05, 1.0, 0.1
@@ -37,9 +39,9 @@ def trial(fault: str, deviations: float, seed: int) -> dict[str, float]:
     }
 
 
-def run(fault: str) -> pd.DataFrame:
+def run(fault: str, sizes: Sequence[float] = DEVIATIONS, seeds: Sequence[int] = SEEDS) -> pd.DataFrame:
     """A row for each size and seed."""
-    return pd.DataFrame([trial(fault, deviations, seed) for deviations in DEVIATIONS for seed in SEEDS])
+    return pd.DataFrame([trial(fault, deviations, seed) for deviations in sizes for seed in seeds])
 
 
 def summarise(trials: pd.DataFrame) -> pd.DataFrame:
@@ -52,9 +54,9 @@ def summarise(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="The audit's detection of six kinds of planted fault, by their size",
     cells=[{"fault": fault} for fault in FAULTS],
     run=run,
+    miniature=[{"fault": fault, "sizes": [1.0], "seeds": [0]} for fault in FAULTS],
     settings={
         "system": "S2",
         "seeds": list(SEEDS),

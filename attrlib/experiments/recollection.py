@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from attrlib import influence, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 from attrlib.influence.recollection import Recollector
 from attrlib.influence.targets import Target
 
@@ -88,7 +88,6 @@ def compare(seed: int, start: int, env: str = ENV, changes: dict | None = None) 
 
 
 EXPERIMENT = Experiment(
-    summary="Replay and SGDI against recollection, and the utility against the exact return, on MiniGrid",
     cells=[
         *({"seed": 1, "start": start} for start in (3, 30)),
         *(

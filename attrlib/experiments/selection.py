@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrlib import filtering, influence, ppo
+from attrlib.experiments.experiment import Cell, Experiment
 from attrlib.filtering.curves import Evaluator, Weights
 from attrlib.influence.targets import Target
 
@@ -105,3 +106,8 @@ def learning_curve(
     } | dict.fromkeys(["unfiltered", "tuned", "sb3_defaults"], filtering.unfiltered)
     trainer = new_trainer(env, seed, rate, epochs, preset=method != "sb3_defaults")
     return measured(trainer, methods[method], rollouts, episodes)
+
+
+def curves(cells: list[Cell]) -> Experiment:
+    """An experiment with a `learning_curve` for each cell."""
+    return Experiment(learning_curve, cells, {"presets": PRESETS})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, ppo
-from attrlib.experiments.sweep import Experiment
+from attrlib.experiments.experiment import Experiment
 
 ENV, HORIZON = "MiniGrid-Empty-8x8-v0", 5
 
@@ -26,7 +26,6 @@ def validate(seed: int, removals: int) -> pd.DataFrame:
 
 
 EXPERIMENT = Experiment(
-    summary="TracIn and SGDI against replay-LOO on MiniGrid: 1% of the occurrences, and two more seeds",
     cells=[{"seed": 0, "removals": 1024}, {"seed": 1, "removals": 200}, {"seed": 2, "removals": 200}],
     run=validate,
     settings={"env": ENV, "config": ppo.PAPER_MINIGRID, "horizon": HORIZON},

@@ -1,0 +1,42 @@
+"""With a soft clip, are single removals predictable under Adam, and does PPO learn as well?"""
+
+import numpy as np
+import pandas as pd
+
+from attrlib import influence, metrics, ppo
+from attrlib.experiments.clip import HORIZON, START, window
+from attrlib.experiments.experiment import Cell, Experiment
+
+REMOVALS, ROLLOUTS = 60, 20
+
+
+def predict(env: str, soft_clip: float, seed: int) -> pd.DataFrame:
+    """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults."""
+    run, target = window(env, ppo.Config(soft_clip=soft_clip), seed)
+    rows = np.random.default_rng(seed).choice(run.offsets[-1], REMOVALS, replace=False)
+    pair = influence.sgdi(run, target, clip_aware=False)[rows], influence.replay_loo(run, target, rows)
+    return pd.DataFrame(
+        [{"spearman": metrics.spearman(*pair), "relative_error": metrics.relative_error(*pair)}]
+    )
+
+
+def learn(env: str, soft_clip: float, seed: int) -> pd.DataFrame:
+    """The mean return of the training episodes that ended in each rollout."""
+    episodes = ppo.Trainer(env, ppo.Config(soft_clip=soft_clip), seed).train(ROLLOUTS).episodes
+    returns = episodes.query("finished").groupby("rollout")["return"]
+    return returns.mean().round(3).reset_index(name="mean_return")
+
+
+def _cells(seeds: int) -> list[Cell]:
+    return [
+        {"env": env, "soft_clip": soft_clip, "seed": seed}
+        for seed in range(seeds)
+        for env in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1")
+        for soft_clip in (0.02, 0.0)
+    ]
+
+
+SINGLES = Experiment(
+    predict, _cells(5), {"config": ppo.Config(), "window": (START, HORIZON), "removals": REMOVALS}
+)
+LEARNING = Experiment(learn, _cells(10), {"config": ppo.Config(), "rollouts": ROLLOUTS})
