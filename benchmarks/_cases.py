@@ -41,9 +41,11 @@ class Case:
         """The run, and the utility on a fresh buffer from its final policy."""
         if self.recorded:
             model = self.model()
-            return sb3.record(model, self.horizon), influence.Utility(sb3.collect(model, self.env))
+            return sb3.record(model, self.horizon), influence.Utility(
+                sb3.collect(model, self.env, steps=self.config.n_steps), standardize=False
+            )
         trainer = self.trainer()
-        return trainer.train(self.horizon), influence.Utility(trainer.collect())
+        return trainer.train(self.horizon), influence.Utility(trainer.collect(), standardize=False)
 
 
 def part_of(run):

@@ -24,7 +24,7 @@ def _at_random(random: np.random.Generator, run: ppo.Run, target: Target) -> np.
 
 
 def _by_the_papers_target(run: ppo.Run, target: Target) -> np.ndarray:
-    return influence.tracin(run, influence.Utility(run.buffers[-1]))
+    return influence.tracin(run, influence.Utility(run.buffers[-1], standardize=False))
 
 
 def _changes(seed: int) -> dict[str, dict[str, Any]]:

@@ -18,7 +18,7 @@ def run(seed: int) -> pd.DataFrame:
     for window in range(WINDOWS):
         lookahead = trainer.train(HORIZON)
         last, pooled = (
-            influence.Utility(lookahead.buffers[-1]),
+            influence.Utility(lookahead.buffers[-1], standardize=False),
             filtering.hindsight(trainer, lookahead.buffers),
         )
         papers = filtering.pointwise_sgdi(lookahead, last)

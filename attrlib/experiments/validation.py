@@ -13,7 +13,7 @@ def validate(seed: int, removals: int) -> pd.DataFrame:
     """A row for each of `removals` random occurrences of rollouts 0 to 4, with buffer 5 as the target."""
     trainer = ppo.Trainer(ENV, ppo.PAPER_MINIGRID, seed)
     run = trainer.train(HORIZON)
-    target = influence.Utility(trainer.collect())
+    target = influence.Utility(trainer.collect(), standardize=False)
     rows = np.sort(np.random.default_rng(seed).choice(run.offsets[-1], removals, replace=False))
     return run.occurrences.loc[rows, ["rollout", "step"]].assign(
         row=rows,

@@ -32,7 +32,7 @@ def moments(
         fresh = fresh_target and left > 1
         run = trainer.train(min(horizon, left - fresh))
         buffers = [*run.buffers, trainer.collect()] if fresh else run.buffers
-        kept = keep(as_scores(run, scorer(run, influence.Utility(buffers[-1]))), discard)
+        kept = keep(as_scores(run, scorer(run, influence.Utility(buffers[-1], standardize=False))), discard)
         replays = retrain(trainer, run, kept)
         shares = by_rollout(run, ~kept)
         for i, buffer in enumerate(buffers):

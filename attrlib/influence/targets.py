@@ -1,7 +1,9 @@
 """What is attributed: any differentiable number that depends on the policy."""
 
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,20 +83,46 @@ Target = Callable[[Probe], Tensor]
 
 @dataclass(frozen=True)
 class Utility:
-    """Equation 1 on one buffer: `f = mean(log π(a | s) · A)`, with the advantages as stored."""
+    """`f = mean(log π(a | s) · A)` on a buffer, or the mean of that over a list of buffers.
 
-    buffer: Buffer
+    The advantages A are standardised in each buffer. Left as they are, their mean rewards any policy for
+    staying near the one that collected the buffer, and that drowns the rest. A buffer that is not
+    `informative` holds only the critic's noise: it is left out of a list, and refused if it is all there is.
+
+    `standardize=False` is the RL paper's equation 1 as it stands, on whatever buffers it is given.
+    """
+
+    buffer: Buffer | Sequence[Buffer]
+    standardize: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.buffer, Buffer):
+        if not self.terms:
             raise ValueError(
-                f"Utility takes one buffer, such as trainer.collect() or run.buffers[-1], not a "
-                f"{type(self.buffer).__name__}."
+                "This target holds no news of the reward: every step paid the same, and no episode did "
+                "better than another, so its advantages are only the critic's noise. Collect more steps, or "
+                "take the target from a policy that sometimes succeeds and sometimes fails."
             )
 
+    @cached_property
+    def terms(self) -> list[tuple[Buffer, np.ndarray]]:
+        """Each buffer that counts, and the factor of each of its records' log-probabilities in f."""
+        given = self.buffer if isinstance(self.buffer, Sequence) else [self.buffer]
+        if not given or not all(isinstance(buffer, Buffer) for buffer in given):
+            raise ValueError(
+                "Utility takes a buffer or a list of buffers, such as trainer.gather() or run.buffers[-1], "
+                f"not {reprlib.repr(self.buffer)}."
+            )
+        buffers, terms = [buffer for buffer in given if buffer.informative or not self.standardize], []
+        for buffer in buffers:
+            advantages = buffer.advantages.astype(np.float64)
+            if self.standardize:
+                advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            terms.append((buffer, advantages / len(buffer) / len(buffers)))
+        return terms
+
     def __call__(self, policy: Probe) -> Tensor:
-        log_prob = policy.on(self.buffer).log_prob
-        return (log_prob * torch.as_tensor(self.buffer.advantages).to(log_prob)).mean()
+        sums = [policy.on(buffer).log_prob @ policy.policy.tensor(factors) for buffer, factors in self.terms]
+        return torch.stack(sums).sum()
 
 
 @dataclass(frozen=True)
@@ -125,8 +153,8 @@ def measure(target: Target, probe: Probe) -> Tensor:
 def gradient(target: Target, probe: Probe) -> Tensor:
     """The target's gradient by the parameters."""
     if type(target) is Utility:  # linear in the log-probabilities, so one taped product does it
-        buffer = probe.checked(target.buffer)
-        result = pull(probe.policy, probe.parameters, buffer, buffer.advantages) / len(buffer)
+        slopes = [pull(probe.policy, probe.parameters, probe.checked(b), f) for b, f in target.terms]
+        result = torch.stack(slopes).sum(0)
     else:
         with torch.enable_grad():
             parameters = probe.parameters.detach().requires_grad_()

@@ -50,7 +50,7 @@ def local_tracin(
             run, update=replace(run.update, loss=replace(run.update.loss, vf_coef=0.0, ent_coef=0.0))
         )
     replayer = Replayer(run, None, dtype or run.update.policy.dtype, device)
-    return _trace(replayer, lambda rollout: Utility(run.buffers[rollout]), checkpoints)
+    return _trace(replayer, lambda rollout: Utility(run.buffers[rollout], standardize=False), checkpoints)
 
 
 def _trace(replayer: Replayer, target_of: Callable[[int], Target], checkpoints: int) -> np.ndarray:

@@ -7,6 +7,13 @@ import numpy as np
 
 from attrlib.ppo.observations import Observations, distinct
 
+TARGET_STEPS = 16_384  # enough that two targets rank a run's episodes alike
+
+
+def envs_for(steps: int) -> int:
+    """How many envs share the collection of a target: several are faster, if each has time for episodes."""
+    return min(max(steps // 2048, 1), 8)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Buffer:
@@ -42,6 +49,15 @@ class Buffer:
 
     def __repr__(self) -> str:
         return f"Buffer({len(self)} records, {int(self.dones.sum())} episodes ended)"
+
+    @property
+    def informative(self) -> bool:
+        """Whether the rewards tell good actions from bad, by their size or by ending an episode early."""
+        if np.ptp(self.rewards) or not self.rewards[0]:
+            return bool(np.ptp(self.rewards))
+        # At a true end the return is the reward alone; a time limit adds the critic's value.
+        stopped = self.dones & np.isclose(self.returns, self.rewards, rtol=1e-4)
+        return bool(stopped.any() or len(np.unique(self.lengths[self.dones])) > 1)
 
     @cached_property
     def merged(self) -> tuple[Observations, np.ndarray | None]:

@@ -60,13 +60,15 @@ def normalisers(env: gym.Env) -> list[Any]:
     return found
 
 
-def make_frozen_like(source: EnvSource, trained: gym.Env) -> gym.Env:
-    """A new env that normalises observations as `trained` does now, and leaves rewards raw."""
+def make_frozen_like(source: EnvSource, trained: gym.Env, raw_rewards: bool = True) -> gym.Env:
+    """A new env that normalises observations as `trained` does now, and rewards too unless they are raw."""
     env = make_another(source, [trained])
     for new, old in zip(normalisers(env), normalisers(trained), strict=True):
         new.update_running_mean = False  # a new reward normaliser divides by 1
         if hasattr(old, "obs_rms"):
             new.obs_rms = old.obs_rms
+        elif not raw_rewards:
+            new.return_rms = old.return_rms
     return env
 
 

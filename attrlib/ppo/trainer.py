@@ -1,18 +1,18 @@
 """PPO's outer loop: collect a buffer, learn from it, and keep a record."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from attrlib.ppo.buffer import Buffer
+from attrlib.ppo.buffer import TARGET_STEPS, Buffer, envs_for
 from attrlib.ppo.checks import as_weights, require_count
 from attrlib.ppo.config import Config
 from attrlib.ppo.curriculum import Minibatches, Step
-from attrlib.ppo.envs import EnvSource, make_another
+from attrlib.ppo.envs import EnvSource, make_another, make_frozen_like
 from attrlib.ppo.loss import Loss, SoftClip, hard_clip
 from attrlib.ppo.networks import ActorCritic
 from attrlib.ppo.optimisers import SGD, Adam, State
@@ -97,6 +97,23 @@ class Trainer:
     def collect(self) -> Buffer:
         """One buffer from the current policy, with no learning."""
         return self._collector.collect(self.policy, self.state.parameters)
+
+    def gather(self, steps: int = TARGET_STEPS, seed: int = 0) -> Buffer:
+        """A large buffer from the current policy, as a target for `Utility`.
+
+        Unlike `collect`, it plays in envs of its own, and training goes on as if nothing had happened.
+        `steps` is rounded up to a whole number for each of those envs.
+        """
+        require_count("steps", steps)
+        require_count("seed", seed, least=0)
+        envs = [make_frozen_like(self.env, self.envs[0], raw_rewards=False) for _ in range(envs_for(steps))]
+        config = replace(self.config, n_steps=-(-steps // len(envs)))
+        try:
+            collector = Collector(envs, config, np.random.SeedSequence([self.seed, seed, 1]))
+            return collector.collect(self.policy, self.state.parameters)
+        finally:
+            for env in envs:
+                env.close()
 
     def plan(self, records: ArrayLike, epochs: int | None = None) -> list[Step]:
         """One rollout's steps over these rows of a buffer: a new shuffle for each epoch."""

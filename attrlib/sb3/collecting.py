@@ -13,13 +13,14 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from attrlib.ppo import Buffer
+from attrlib.ppo.buffer import TARGET_STEPS, envs_for
 from attrlib.ppo.checks import require_count
 from attrlib.ppo.sb3_policy import bare_copy
 from attrlib.sb3.model import require_stock
 from attrlib.sb3.watching import Watcher, swapped
 
 
-def collect(model: PPO, env: Any, *, steps: int | None = None, seed: int = 0) -> Buffer:
+def collect(model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0) -> Buffer:
     """One fresh buffer from the model's policy, with its critic's advantages: a target for `Utility`.
 
     The weights, the normalisation statistics and the global random streams stay as they were.
@@ -28,16 +29,15 @@ def collect(model: PPO, env: Any, *, steps: int | None = None, seed: int = 0) ->
         model: A Stable-Baselines3 PPO model, live or loaded from a checkpoint.
         env: A Gymnasium id, an env, a function that makes one, or a `VecEnv`. It is seeded, reset and
             stepped. If it has no `VecNormalize`, it borrows the statistics of the model's own.
-        steps: The number of records, rounded up to a whole number for each env. By default, one rollout's.
+        steps: The number of records, rounded up to a whole number for each env.
         seed: Decides the resets and the actions.
     """
     require_stock(model)
-    steps = model.n_steps * model.n_envs if steps is None else steps
     require_count("steps", steps)
     require_count("seed", seed, least=0)
     with ExitStack() as stack:
         if isinstance(env, str) or callable(env):
-            env = _made(env)
+            env = _made(env, envs_for(steps))
             stack.callback(env.close)
         env = _as_in_training(model, env)
         if model.env is not None and _innermost(env) & _innermost(model.env):
@@ -50,11 +50,18 @@ def collect(model: PPO, env: Any, *, steps: int | None = None, seed: int = 0) ->
         return _rollout(model, env, -(-steps // env.num_envs))
 
 
-def _made(source: Any) -> Any:
+def _made(source: Any, count: int) -> Any:
+    """Up to `count` envs side by side, if the source gives a new single env each time."""
+    make = (lambda: gym.make(source)) if isinstance(source, str) else source
     try:
-        return gym.make(source) if isinstance(source, str) else source()
+        envs = [make()]
     except gym.error.Error as error:
         raise ValueError(f"Cannot make the env {source!r}: {error}") from error
+    if not isinstance(envs[0], gym.Env):
+        return envs[0]
+    while len(envs) < count and (another := make()).unwrapped is not envs[0].unwrapped:
+        envs.append(another)
+    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
 
 
 def _as_in_training(model: PPO, env: Any) -> VecEnv:

@@ -86,7 +86,7 @@ def tracin_scores(thetas, curriculum, target, every):
     from attrlib import influence
 
     s, a, A = target
-    utility = influence.Utility(_buffer(s, a, 0 * A, A))
+    utility = influence.Utility(_buffer(s, a, 0 * A, A), standardize=False)
     return influence.tracin(_run(thetas, curriculum, every=every), utility).reshape(len(curriculum), -1)
 
 
@@ -126,6 +126,8 @@ def lookahead_filter(trainer, horizons, choose):
     held = []
     for horizon in horizons:
         run = trainer.train(horizon)
-        end = filtering.retrain(trainer, run, choose(run, influence.Utility(run.buffers[-1])))[-1]
+        end = filtering.retrain(
+            trainer, run, choose(run, influence.Utility(run.buffers[-1], standardize=False))
+        )[-1]
         held += [*map(run.state_dict, range(1, horizon)), end]
     return np.array([trainer.policy.flatten(each).numpy() for each in held])

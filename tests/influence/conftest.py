@@ -29,7 +29,7 @@ class Case:
         env, self.config = CASES[name]
         self.trainer = ppo.Trainer(env, self.config, seed=0)
         self.run = self.trainer.train(2)
-        self.target = influence.Utility(self.trainer.collect())
+        self.target = influence.Utility(self.trainer.collect(), standardize=False)
         self.rows = len(self.run.occurrences)
 
     def module(self, weights):

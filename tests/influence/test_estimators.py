@@ -115,4 +115,4 @@ def test_overshoot_marks_the_samples_with_no_actor_gradient(named):
 def test_an_infinite_gradient_norm_is_no_limit():
     configs = [ppo.Config(n_steps=16, n_epochs=2, max_grad_norm=limit) for limit in (np.inf, None)]
     runs = [ppo.Trainer("CartPole-v1", config).train(1) for config in configs]
-    np.testing.assert_array_equal(*(influence.sgdi(run, influence.Utility(run.buffers[0])) for run in runs))
+    np.testing.assert_array_equal(*(influence.sgdi(run, influence.Utility(run.buffers[0], standardize=False)) for run in runs))

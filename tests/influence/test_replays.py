@@ -96,7 +96,7 @@ def test_a_target_that_cannot_be_sent_to_a_worker_is_replayed_here(named):
         (lambda run, f: influence.replay(run, np.full(100, np.nan)), "finite"),
         (lambda run, f: influence.replay(run, device="abacus"), "device 'abacus'"),
         (lambda run, f: influence.tracin(run, f, checkpoints=0), "checkpoints"),
-        (lambda run, f: influence.Utility(run.buffers), "one buffer"),
+        (lambda run, f: influence.Utility(run), "a list of buffers"),
         (lambda run, f: influence.sgdi(run, run.buffers[0]), "Wrap a buffer in Utility"),
         (lambda run, f: influence.sgdi(run, lambda policy: 1.0), "torch tensor"),
         (lambda run, f: influence.sgdi(run, lambda policy: f(policy).detach()), "differentiably"),
@@ -114,7 +114,7 @@ def test_bad_input_names_its_cause(named, call, message):
     "method", [influence.tracin, influence.sgdi, lambda *a: influence.replay_loo(*a, [0])]
 )
 def test_a_target_from_another_env_is_refused(named, method):
-    target = influence.Utility(ppo.Trainer("Acrobot-v1", ppo.Config(n_steps=8)).collect())
+    target = influence.Utility(ppo.Trainer("Acrobot-v1", ppo.Config(n_steps=8)).collect(), standardize=False)
     with pytest.raises(ValueError, match=r"another observation space.*\[6\].*\[4\]"):
         method(named("sgd").run, target)
 

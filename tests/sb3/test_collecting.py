@@ -13,7 +13,7 @@ from attrlib import influence, sb3
 def test_it_is_the_rollout_that_sb3_would_collect(name, make):
     theirs = make(name).learn(1)
     model = make(name, seed=7)
-    ours = sb3.collect(model, make(name).env, seed=4)
+    ours = sb3.collect(model, make(name).env, steps=32 * model.n_envs, seed=4)
     model.set_random_seed(4)
     run = sb3.record(model, 1)
     for column in ("observations", "actions", "log_probs", "advantages", "dones", "earned"):
@@ -38,7 +38,7 @@ def test_a_checkpoint_with_frozen_normalisation(make, tmp_path):
         PPO.load(tmp_path / "model"),
         VecNormalize.load(tmp_path / "statistics", make_vec_env("Pendulum-v1")),
     )
-    buffer = sb3.collect(loaded, env, seed=3)
+    buffer = sb3.collect(loaded, env, steps=64, seed=3)
     assert (
         env.training
         and env.obs_rms.count == model.env.obs_rms.count
@@ -56,7 +56,7 @@ def test_a_checkpoint_with_frozen_normalisation(make, tmp_path):
     values = model.policy.predict_values(torch.tensor(buffer.observations)).detach().ravel()
     np.testing.assert_allclose(buffer.values, values, atol=1e-6)
 
-    borrowed = sb3.collect(model, lambda: gym.make("Pendulum-v1"), seed=3)
+    borrowed = sb3.collect(model, lambda: gym.make("Pendulum-v1"), steps=64, seed=3)
     np.testing.assert_array_equal(borrowed.advantages, buffer.advantages)
     with pytest.raises(ValueError, match="trained under VecNormalize"):
         sb3.collect(loaded, "Pendulum-v1")
@@ -67,7 +67,7 @@ def test_a_checkpoint_with_frozen_normalisation(make, tmp_path):
 def test_using_the_training_env_makes_the_model_reset_it(make):
     env = gym.make("CartPole-v1")
     model = make(env=lambda: env).learn(32)
-    sb3.collect(model, env)
+    sb3.collect(model, env, steps=8)
     assert sb3.record(model, 1, reset_num_timesteps=False).buffers[0].lengths[0] == 1
 
 

@@ -52,7 +52,7 @@ def test_each_kind_of_model(case, make, fingerprint, monkeypatch, tmp_path):
     assert_replays_to(run, twin.policy.state_dict())
     run.save(tmp_path / "run")
     loaded = ppo.Run.load(tmp_path / "run", policy=make(case, seed=1))
-    target, row = influence.Utility(run.buffers[-1]), 5
+    target, row = influence.Utility(run.buffers[-1], standardize=False), 5
     weights = np.ones((2, len(run.occurrences)))
     weights[:, row] += [-1e-5, 1e-5]
     slope = -np.diff(influence.replay_effect(run, target, weights, jobs=1))[0] / 2e-5
@@ -280,7 +280,7 @@ def test_a_layer_may_keep_its_last_output(make):
 
     model = make(**extractor(torch.nn.Linear(4, 4), keep))
     run = sb3.record(model, 2, window=(32, 64))
-    assert influence.sgdi(run, influence.Utility(sb3.collect(model, "CartPole-v1"))).any()
+    assert influence.sgdi(run, influence.Utility(sb3.collect(model, "CartPole-v1", steps=64))).any()
     assert_replays_to(run, model.policy.state_dict())
 
 
