@@ -1,10 +1,14 @@
-"""The ``attrlib`` command. Each subcommand imports only what it needs."""
+"""The ``attrlib`` command. It parses, calls one function, and prints."""
 
 import argparse
 import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+lazy from attrlib.audit import audit_files
+lazy from attrlib.experiments import available, reproduce
 
 
 def _matrix(text: str) -> list[float] | list[list[float]]:
@@ -62,6 +66,7 @@ def parser() -> argparse.ArgumentParser:
         "--reference",
         nargs="+",
         action="extend",
+        default=[],
         metavar="LOG",
         help="trusted logs, on whose model gains are costed",
     )
@@ -108,56 +113,25 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _audit(args: argparse.Namespace) -> None:
-    from attrlib.lqr import examine, read_logs, report, saving
-    from attrlib.lqr.logs import find_logs
-
-    logs, trusted = (
-        [p for p in find_logs(given) if not saving.is_saved_table(p)]
-        for given in (args.logs, args.reference or [])
-    )
-    options = {
-        name: getattr(args, name)
-        for name in ("states", "inputs", "time", "run", "dt", "lags", "time_unit", "decimal", "encoding")
-    }
-    saving.require_free([path for path in (args.csv, args.html, args.model) if path], logs + trusted)
-    held_out = {path.resolve() for path in trusted}
-    if not (logs := [path for path in logs if path.resolve() not in held_out]):
-        raise ValueError("No log is left to audit. Name some that are not in --reference.")
-    data = read_logs(
-        logs, segment="auto" if args.segment is None else args.segment, exclude=args.exclude, **options
-    )
-    reference = read_logs(trusted, **options) if trusted else None
-    audit = examine(data, args.Q, args.R, args.Sigma0, reference=reference, ridge=args.ridge)
-    print(report.summary(audit))
-    if args.csv:
-        saving.save_table(audit, args.csv)
-    if args.html:
-        from attrlib.viz.audit_page import audit_page
-
-        args.html.write_text(
-            audit_page(audit, report.findings(audit), report.readable(audit.table)), encoding="utf-8"
-        )
-    if args.model:
-        saving.save_model(audit, args.model)
+def _reproduce(list: bool, **options: Any) -> str:
+    if list:
+        return "\n".join(f"{name:<24}{summary}" for name, summary in available().items())
+    return "\n".join(map(str, reproduce(**options)))
 
 
-def _reproduce(args: argparse.Namespace) -> None:
-    from attrlib.experiments import available, reproduce
-
-    if args.list:
-        print("\n".join(f"{name:<24}{summary}" for name, summary in available().items()))
-        return
-    print(*reproduce(args.names, out=args.out, jobs=args.jobs, scheduler=args.scheduler), sep="\n")
+def _audit(**options: Any) -> str:
+    return audit_files(**options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command. Bad input prints one message and returns 2."""
-    args = parser().parse_args(argv)
+    """Run the command. Bad input prints one message and returns 2. Ctrl-C returns 130."""
+    options = vars(parser().parse_args(argv))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a console may lack a character of a column's name
     try:
-        args.command(args)
+        print(options.pop("command")(**options))
+    except KeyboardInterrupt:
+        return 130
     except BrokenPipeError:
         return 1
     except (ValueError, OSError) as error:

@@ -10,7 +10,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import checked, generator
 
+
+@checked
 def pearson(estimate: ArrayLike, truth: ArrayLike) -> float:
     """Return the linear correlation, which ignores the scale and offset of the estimates."""
     x, y = _vectors(estimate=estimate, truth=truth)
@@ -20,24 +23,28 @@ def pearson(estimate: ArrayLike, truth: ArrayLike) -> float:
     return float(np.clip((x / _norm(x)) @ (y / _norm(y)), -1, 1))
 
 
+@checked
 def spearman(estimate: ArrayLike, truth: ArrayLike) -> float:
     """Return the correlation of the ranks. Tied values share their mean rank."""
     x, y = _vectors(estimate=estimate, truth=truth)
     return pearson(_ranks(x), _ranks(y))
 
 
+@checked
 def relative_error(estimate: ArrayLike, truth: ArrayLike) -> float:
     """Return ‖estimate − truth‖ / ‖truth‖: 0 for exact estimates, and 1 for predicting no effect at all."""
     x, y = _vectors(estimate=estimate, truth=truth)
     return _norm(x - y) / _norm(y) if y.any() else math.nan
 
 
+@checked
 def slope(estimate: ArrayLike, truth: ArrayLike) -> float:
     """Return the least-squares b in estimate ≈ b · truth. Below 1, the estimates are too small."""
     x, y = _vectors(estimate=estimate, truth=truth)
     return float(x @ (y / _norm(y))) / _norm(y) if y.any() else math.nan
 
 
+@checked
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
     """Return the chance that an item labelled true outscores one labelled false. A tie counts as half."""
     x, y = _vectors(scores=scores, labels=labels)
@@ -49,6 +56,7 @@ def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
     return float((_ranks(x) @ y - positives * (positives + 1) / 2) / (positives * negatives))
 
 
+@checked
 def bootstrap(
     statistic: Callable[..., float],
     *arrays: ArrayLike,
@@ -67,7 +75,7 @@ def bootstrap(
         raise ValueError(f"Give arrays of one length, at least 2; the lengths are {sorted(lengths)}.")
     if not 0 < confidence < 1 or resamples < 1:
         raise ValueError(f"Give 0 < confidence < 1 and resamples >= 1, not {confidence} and {resamples}.")
-    rng, n = np.random.default_rng(seed), lengths.pop()
+    rng, n = generator(seed), lengths.pop()
     draws = (rng.integers(n, size=n) for _ in range(resamples))
     values = np.array([statistic(*(array[rows] for array in data)) for rows in draws], dtype=float)
     if np.isnan(values).all():

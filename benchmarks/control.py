@@ -12,7 +12,6 @@ from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from attrlib import lqr
 from benchmarks.harness import Row, Side
 
-TCLAB = Path(__file__).parents[2] / "shared" / "data" / "tclab"
 CHECKED = 20  # a slow peer does this many removals, and is timed per removal
 
 
@@ -113,12 +112,10 @@ def _write_logs(count, rows, n, m):
 
 
 def small_audit():
-    """The TCLab logs where a checkout has them beside it, and otherwise simulated logs of the same size."""
-    folder = None if TCLAB.is_dir() else _write_logs(15, 900, 2, 1)
-    logs, states, inputs = (folder.name, "x*", "u*") if folder else (TCLAB, "T1,T2", "Q1")
+    folder = _write_logs(15, 900, 2, 1)
     return {
         "attrlib": _python(
-            "-m", "attrlib.cli", "audit", logs, "--states", states, "--inputs", inputs, keep=folder
+            "-m", "attrlib.cli", "audit", folder.name, "--states", "x*", "--inputs", "u*", keep=folder
         ),
         "import pandas, scipy.linalg": _python("-c", "import pandas, scipy.linalg"),
     }
@@ -169,7 +166,7 @@ ROWS = [
     Row("lqr-if2", "IF2, 50 runs, 24 states", partial(gradient, 24), target=2),
     Row(
         "lqr-audit",
-        f"attrlib audit on {'the 15 TCLab' if TCLAB.is_dir() else '15 simulated'} logs, whole process",
+        "attrlib audit on 15 logs of 900 rows, 2 states, whole process",
         small_audit,
         target=0.5,
         tolerance=None,

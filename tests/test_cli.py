@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -128,3 +129,8 @@ def test_reproduce_gives_the_stored_results(capsys):
         results.load("lqr_accuracy", "fresh"), results.load("lqr_accuracy"), rtol=1e-4
     )
     assert cli.main(["reproduce", "nonsense"]) == 2 and "lqr_accuracy" in capsys.readouterr().err
+
+
+def test_ctrl_c_prints_nothing(monkeypatch, capsys):
+    monkeypatch.setattr(lqr, "examine", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    assert cli.main(["audit", "logs", *COLUMNS]) == 130 and capsys.readouterr() == ("", "")

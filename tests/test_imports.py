@@ -13,12 +13,13 @@ MODULES = {
 }
 # A package may import only from the rows above its own.
 LAYERS = [
+    {"arguments"},
     {"_acrobot", "environment", "files", "metrics", "progress"},
     {"lqr", "ppo", "results"},
     {"influence", "sb3"},
     {"filtering"},
     {"viz"},
-    {"experiments"},
+    {"audit", "experiments"},
     {"cli"},
 ]
 

@@ -1,16 +1,18 @@
 """The three LQR costs of a fitted model, and their derivatives by A and B."""
 
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import checked
 from attrlib.lqr.data import Array
 from attrlib.lqr.model import Model
 from attrlib.lqr.riccati import design, is_stable, lyapunov, weight
 
 
+@runtime_checkable
 class Linear(Protocol):
     """Anything with the matrices of ``x' = A x + B u``: a fitted model or a simulated plant."""
 
@@ -20,6 +22,7 @@ class Linear(Protocol):
     def B(self) -> Array: ...
 
 
+@checked
 def gain_cost(plant: Linear, K: ArrayLike, Q: ArrayLike, R: ArrayLike, Sigma0: ArrayLike = 1.0) -> Array:
     """The cost of ``u = -K x`` on a plant, from starts of covariance Σ0. Infinite if the loop is unstable.
 
@@ -27,7 +30,7 @@ def gain_cost(plant: Linear, K: ArrayLike, Q: ArrayLike, R: ArrayLike, Sigma0: A
     """
     (n, m), K = plant.B.shape, np.asarray(K, dtype=float)
     if K.shape[-2:] != (m, n):
-        raise ValueError(f"A gain of shape {K.shape} does not suit a plant with {n} states and {m} inputs.")
+        raise ValueError(f"A gain K of shape {K.shape} does not suit a plant with {n} states and {m} inputs.")
     closed = plant.A - plant.B @ K
     stable = is_stable(closed)
     P = lyapunov(
@@ -59,12 +62,14 @@ class Objective:
             )
         if isinstance(reference, Model):
             model.data.require_comparable(reference.data, "reference")
+        elif reference is not None and np.shape(reference.B) != (n, m):
+            raise ValueError(f"The reference must have the model's {n} states and {m} inputs.")
         self.model, self.noise, self.reference = model, noise, reference
         self.Q, self.R = weight(Q, n, "Q"), weight(R, m, "R")
         self.Sigma0 = model.noise if noise else weight(1.0 if Sigma0 is None else Sigma0, n, "Sigma0")
         self.K, self.P = self.design = design(model.A, model.B, self.Q, self.R)
-        self.closed_loop = model.A - model.B @ self.K
-        self.curvature = self.R + model.B.T @ self.P @ model.B
+        self.F = model.A - model.B @ self.K
+        self.S = self.R + model.B.T @ self.P @ model.B
 
     @cached_property
     def value(self) -> float:
@@ -83,7 +88,7 @@ class Objective:
 
     def _through_P(self, cotangent: Array) -> Array:
         """The gradient of ``Tr(P · cotangent)`` by ``[A B]``, from one adjoint Lyapunov solve."""
-        by_A = 2 * self.P @ self.closed_loop @ lyapunov(self.closed_loop.T, cotangent)
+        by_A = 2 * self.P @ self.F @ lyapunov(self.F.T, cotangent)
         return np.hstack([by_A, -by_A @ self.K.T])
 
     def gradient(self) -> Array:
@@ -94,23 +99,22 @@ class Objective:
         K, B, loop = self.K, self.model.B, self.reference.A - self.reference.B @ self.K
         P = lyapunov(loop, self.Q + K.T @ self.R @ K)
         by_K = 2 * (self.R @ K - self.reference.B.T @ P @ loop) @ lyapunov(loop.T, self.Sigma0)
-        F = np.linalg.solve(self.curvature, by_K)
-        by_A, by_P = self.P @ B @ F, B @ F @ self.closed_loop.T
-        by_B = self.P @ self.closed_loop @ F.T - by_A @ K.T
+        Z = np.linalg.solve(self.S, by_K)
+        by_A, by_P = self.P @ B @ Z, B @ Z @ self.F.T
+        by_B = self.P @ self.F @ Z.T - by_A @ K.T
         return np.hstack([by_A, by_B]) + self._through_P((by_P + by_P.T) / 2)
 
     def tangents(self, change: Array) -> tuple[Array, Array, Array]:
         """How ``A - B K`` (at fixed K), P and K respond, to first order, to changes in ``[A B]``."""
         dA, dB = np.split(change, [len(self.P)], axis=-1)
-        B, loop, d_loop = self.model.B, self.closed_loop, dA - dB @ self.K
+        B, loop, d_loop = self.model.B, self.F, dA - dB @ self.K
         source = d_loop.mT @ (self.P @ loop)
         dP = lyapunov(loop, source + source.mT)
-        dK = np.linalg.inv(self.curvature) @ (
-            dB.mT @ (self.P @ loop) + B.T @ self.P @ d_loop + B.T @ dP @ loop
-        )
+        dK = np.linalg.inv(self.S) @ (dB.mT @ (self.P @ loop) + B.T @ self.P @ d_loop + B.T @ dP @ loop)
         return d_loop, dP, dK
 
 
+@checked
 def cost(
     model: Model,
     Q: ArrayLike,

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from attrlib.arguments import at_least
 
 Array = NDArray[np.floating]
 Mask = NDArray[np.bool_]
@@ -46,6 +49,10 @@ class Trajectories:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        for name in ("states", "inputs", "names", "state_names", "input_names", "notes"):
+            if isinstance(value := getattr(self, name), str) or not isinstance(value, Iterable):
+                raise ValueError(f"{name} must be a list, not {value!r}.")
+        at_least(0, dt=self.dt)
         if isinstance(self.states, np.ndarray) and self.states.ndim == 2:
             raise ValueError(
                 "The states are one 2-D array, whose rows could be steps or runs. For a single run, pass "
@@ -73,7 +80,9 @@ class Trajectories:
         self.state_names = list(map(str, self.state_names)) or [f"x{i + 1}" for i in range(n)]
         self.input_names = list(map(str, self.input_names)) or [f"u{i + 1}" for i in range(m)]
         if (len(self.names), len(self.state_names), len(self.input_names)) != (len(self), n, m):
-            raise ValueError(f"Give a name to each of the {len(self)} runs, {n} states and {m} inputs.")
+            raise ValueError(f"Give {len(self)} names of runs, {n} state_names and {m} input_names.")
+        if not isinstance(self.outputs, Integral) or not 0 <= self.outputs <= n:
+            raise ValueError(f"outputs must be a whole number from 1 to {n}, not {self.outputs!r}.")
         self.outputs = self.outputs or n
 
     def __len__(self) -> int:
@@ -87,12 +96,12 @@ class Trajectories:
         """The names of the states, then of the inputs."""
         return [*self.state_names, *self.input_names]
 
-    def without(self, runs: int | Iterable[int] | Mask) -> "Trajectories":
+    def without(self, runs: int | Iterable[int] | Mask) -> Trajectories:
         """The same data less some runs, given by index or by a mask."""
         dropped = list(runs) if isinstance(runs, Iterable) else runs
         try:
             kept = np.delete(np.arange(len(self)), dropped).tolist()
-        except IndexError as error:
+        except (IndexError, TypeError, ValueError) as error:
             raise ValueError(f"Give the runs as a mask, or as indices from 0 to {len(self) - 1}.") from error
         return replace(
             self,
@@ -101,7 +110,7 @@ class Trajectories:
             names=[self.names[k] for k in kept],
         )
 
-    def require_comparable(self, other: "Trajectories", role: str) -> None:
+    def require_comparable(self, other: Trajectories, role: str) -> None:
         """Refuse data on which a model of these runs cannot be judged. ``role`` names them in the message."""
         if (other.n, other.m) != (self.n, self.m):
             raise ValueError(f"The {role}, {other}, does not match {self}. Use the same columns for both.")
@@ -118,7 +127,7 @@ class Trajectories:
         """Runs of equal length, about a block's worth at a time."""
         lengths = np.array([len(u) for u in self.inputs])
         groups = []
-        for length in np.unique(lengths):
+        for length in np.unique(lengths).tolist():
             runs, size = np.flatnonzero(lengths == length), max(1, BLOCK_ROWS // length)
             groups += [runs[i : i + size] for i in range(0, len(runs), size)]
         return groups

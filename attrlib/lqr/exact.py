@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from attrlib.arguments import checked
 from attrlib.lqr.costs import Linear, Objective, gain_cost
 from attrlib.lqr.data import Array, Trajectories
-from attrlib.lqr.fitting import Unidentifiable, fit
+from attrlib.lqr.fit import Unidentifiable, fit
 from attrlib.lqr.model import Model
 from attrlib.lqr.riccati import design_near
 
@@ -68,9 +69,7 @@ def removals(objective: Objective) -> Removals:
     model = objective.model
     shift = shifts(model)
     dA, dB = np.split((model.whitener @ shift).mT, [model.data.n], axis=-1)
-    K, P = design_near(
-        model.A + dA, model.B + dB, objective.Q, objective.R, objective.design, objective.closed_loop
-    )
+    K, P = design_near(model.A + dA, model.B + dB, objective.Q, objective.R, objective.design, objective.F)
     cost = cost_without(objective, K, P, shift)
     reasons = [np.isnan(shift[:, 0, 0]), np.isnan(P[:, 0, 0]), np.isinf(cost)]
     status = np.select(reasons, ["unidentifiable", "unstabilisable", "unstable on the reference"], "")
@@ -95,6 +94,7 @@ def _warn_of_failures(model: Model, status: NDArray[np.str_]) -> None:
         )
 
 
+@checked
 def loo_loss(model: Model, test: Trajectories) -> Array:
     """The exact ``L(without run k) - L(all)`` for each run, where L sums the squared errors on ``test``.
 
@@ -106,6 +106,7 @@ def loo_loss(model: Model, test: Trajectories) -> Array:
     return effect
 
 
+@checked
 def loo_cost(
     model: Model,
     Q: ArrayLike,

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from attrlib.arguments import checked
 from attrlib.lqr.data import Array, Trajectories
 
 
@@ -88,11 +89,21 @@ class Model:
         point = mean + scale * step
         return point[:n], point[n:]
 
+    def shift(self, order: int) -> Array:
+        """How the whitened parameters move without each run: ``δₖ = -G⁻¹ Cₖ``, plus ``Mₖ δₖ`` at order 2."""
+        if order not in (1, 2):
+            raise ValueError(
+                f"order must be 1 or 2, not {order}. For the exact effect use loo_loss or loo_cost."
+            )
+        M, delta = self.moments[:, : self.p, : self.p], -self.moments[:, : self.p, self.p :]  # G is I here
+        return delta if order == 1 else delta + M @ delta
+
+    @checked
     def loss(self, test: Trajectories) -> float:
         """The sum of squared one-step errors on ``test``."""
         return float(np.trace(self.moments_of(test)[self.p :, self.p :]))
 
-    def applied_to(self, data: Trajectories) -> "Model":
+    def applied_to(self, data: Trajectories) -> Model:
         """The same A and B, holding the moments of other runs."""
         moments, counts = moments_by_run(data, self.origin, self.basis)
         return replace(self, data=data, moments=moments, counts=counts)
@@ -101,6 +112,11 @@ class Model:
         """The moments of other data, summed, in this model's coordinates."""
         self.data.require_comparable(test, "test set")
         return self.applied_to(test).total
+
+
+def dot(X: Array, Y: Array) -> Array:
+    """``⟨X, Y⟩ = Tr(Xᵀ Y)`` for each pair in the stacks."""
+    return (X * Y).sum(axis=(-2, -1))
 
 
 def gram(rows: Array) -> Array:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import expm
 
+from attrlib.arguments import at_least, checked, generator
 from attrlib.lqr.data import Array, Trajectories
 
 FAULTS = ("sensor bias", "sensor gain", "input gain", "dropout", "delay", "sign flip")
-Seed = int | np.random.Generator
+type Seed = int | np.random.Generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,18 +22,39 @@ class Plant:
     runs: int = 50
     steps: int = 30
 
-    def respond(self, starts: Array, inputs: Array, *, noise: float = 0.05, seed: Seed = 0) -> Trajectories:
+    def __post_init__(self) -> None:
+        if (
+            not all(isinstance(M, np.ndarray) and M.ndim == 2 for M in (self.A, self.B))
+            or self.A.shape != (len(self.B),) * 2
+        ):
+            raise ValueError("A and B must be NumPy arrays, of shapes (n, n) and (n, m).")
+        at_least(1, runs=self.runs, steps=self.steps)
+
+    @checked
+    def respond(
+        self, starts: ArrayLike, inputs: ArrayLike, *, noise: float = 0.05, seed: Seed = 0
+    ) -> Trajectories:
         """Run from ``starts`` (runs, n) under ``inputs`` (runs, T, m), with w of deviation ``noise``."""
-        rng, states = np.random.default_rng(seed), [starts]
+        (n, m), starts, inputs = (
+            self.B.shape,
+            np.asarray(starts, dtype=float),
+            np.asarray(inputs, dtype=float),
+        )
+        if inputs.ndim != 3 or (*starts.shape, inputs.shape[2]) != (len(inputs), n, m):
+            raise ValueError(f"starts must have shape (runs, {n}), and inputs (runs, T, {m}).")
+        at_least(0, noise=noise)
+        rng, states = generator(seed), [starts]
         for u in inputs.swapaxes(0, 1):
             states.append(states[-1] @ self.A.T + u @ self.B.T + noise * rng.standard_normal(starts.shape))
         return Trajectories(list(np.stack(states, axis=1)), list(inputs))
 
+    @checked
     def simulate(
         self, runs: int | None = None, steps: int | None = None, *, noise: float = 0.05, seed: Seed = 0
     ) -> Trajectories:
         """Runs from standard normal starts, under standard normal inputs."""
-        rng, (n, m), runs = np.random.default_rng(seed), self.B.shape, runs or self.runs
+        at_least(1, runs=runs, steps=steps)
+        rng, (n, m), runs = generator(seed), self.B.shape, runs or self.runs
         starts, inputs = rng.standard_normal((runs, n)), rng.standard_normal((runs, steps or self.steps, m))
         return self.respond(starts, inputs, noise=noise, seed=rng)
 
@@ -49,13 +72,16 @@ S1 = _mechanical(np.eye(1), np.eye(1), runs=30, steps=25)
 S2 = _mechanical(np.array([[2, 0.5], [0.5, 1]]), np.diag([2.0, 1.0]), runs=50, steps=30)
 
 
+@checked
 def random_plant(n: int, m: int, seed: Seed = 0) -> Plant:
     """A dense random plant whose slowest pole has modulus 0.95."""
-    rng = np.random.default_rng(seed)
+    at_least(1, n=n, m=m)
+    rng = generator(seed)
     A = rng.standard_normal((n, n))
     return Plant(0.95 * A / np.abs(np.linalg.eigvals(A)).max(), rng.standard_normal((n, m)) / np.sqrt(n))
 
 
+@checked
 def two_link_arm(
     reach: float, runs: int = 50, steps: int = 40, *, noise: float = 0.002, seed: Seed = 0
 ) -> Trajectories:
@@ -63,7 +89,9 @@ def two_link_arm(
 
     The states are both angles and their rates, sampled every 0.05 s. The torques scale with ``reach``.
     """
-    rng = np.random.default_rng(seed)
+    at_least(0, reach=reach, noise=noise)
+    at_least(1, runs=runs, steps=steps)
+    rng = generator(seed)
 
     def rates(x: Array, u: Array) -> Array:
         q1, q2, v1, v2 = x.T
@@ -84,6 +112,12 @@ def two_link_arm(
     )
 
 
+def _require_runs(data: Trajectories, runs: list[int]) -> None:
+    if not all(-len(data) <= k < len(data) for k in runs):
+        raise ValueError(f"runs must be indices from 0 to {len(data) - 1}.")
+
+
+@checked
 def corrupt(data: Trajectories, runs: list[int], fault: str, size: float, *, seed: Seed = 0) -> Trajectories:
     """Log some runs wrongly. A size of 0 changes nothing.
 
@@ -92,9 +126,11 @@ def corrupt(data: Trajectories, runs: list[int], fault: str, size: float, *, see
     times too large (*input gain*), ``size`` of a step late (*delay*), or negated at a share ``size`` of the
     steps (*sign flip*).
     """
+    _require_runs(data, runs)
+    at_least(0, size=abs(size))
     if fault not in FAULTS:
         raise ValueError(f"Unknown fault {fault!r}. Choose from: {', '.join(FAULTS)}.")
-    rng, states, inputs = np.random.default_rng(seed), list(data.states), list(data.inputs)
+    rng, states, inputs = generator(seed), list(data.states), list(data.inputs)
     for k in runs:
         x, u = states[k], inputs[k] = states[k].copy(), inputs[k].copy()
         turn = (rng.permutation(len(u)) + 0.5) / len(u)
@@ -113,10 +149,15 @@ def corrupt(data: Trajectories, runs: list[int], fault: str, size: float, *, see
     return replace(data, states=states, inputs=inputs)
 
 
+@checked
 def fault_size(
     plant: Plant, data: Trajectories, runs: list[int], fault: str, shift: float, *, seed: int = 0
 ) -> float:
     """The size at which `corrupt` moves the one-step errors of ``runs`` by ``shift``, in RMS norm."""
+    _require_runs(data, runs)
+    at_least(0, shift=shift)
+    if not len(runs) or plant.B.shape != (data.n, data.m):
+        raise ValueError("Give one or more runs, of data that have the plant's states and inputs.")
     chosen = Trajectories([data.states[k] for k in runs], [data.inputs[k] for k in runs])
 
     def errors(size: float) -> Array:

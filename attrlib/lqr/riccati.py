@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import matrix_balance, solve_discrete_are
 
+from attrlib.arguments import checked
 from attrlib.lqr.data import Array, Mask
 
 SQUARINGS = 36  # a pole within about 1e-10 of the unit circle does not count as stable
@@ -97,6 +98,7 @@ def _residual(A: Array, loop: Array, Q: Array, P: Array) -> Array:
     return A.mT @ (P @ loop) + Q - P
 
 
+@checked
 def design(A: ArrayLike, B: ArrayLike, Q: ArrayLike, R: ArrayLike) -> Design:
     """Solve ``P = Q + AᵀPA - AᵀPB (R + BᵀPB)⁻¹ BᵀPA`` for the P whose gain makes ``A - B K`` stable.
 

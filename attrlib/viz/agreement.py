@@ -5,9 +5,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import checked
 from attrlib.viz.style import COLOURS
 
 
+@checked
 def scatter(estimate: ArrayLike, truth: ArrayLike, *, method: str, ax: Axes | None = None) -> Axes:
     """Plot estimates against true effects, with the line y = x on which exact estimates would lie.
 

@@ -27,7 +27,7 @@ td:nth-child(2),th:nth-child(2),td:last-child,
 th:last-child{text-align:left;white-space:normal;overflow-wrap:anywhere;min-width:6em}"""
 
 
-def _signals(audit: "Audit") -> Figure:
+def _signals(audit: Audit) -> Figure:
     data, suspect = audit.model.data, audit.screening.suspect
     columns = [*range(min(data.outputs, 4)), *range(data.n, data.n + min(data.m, 2))]
     figure = Figure(figsize=(9, 0.6 + 1.3 * len(columns)))
@@ -47,7 +47,7 @@ def _signals(audit: "Audit") -> Figure:
     return figure
 
 
-def _operating_point(audit: "Audit") -> Figure:
+def _operating_point(audit: Audit) -> Figure:
     data, found = audit.model.data, audit.screening
     state = int((found.curvature if found.curvature.max() > 0.1 else found.error).argmax())
     columns = [*range(min(data.outputs, 4)), data.n]
@@ -84,7 +84,7 @@ def _figure(figure: Figure, caption: str) -> str:
     return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
-def audit_page(audit: "Audit", findings: dict[str, str], table: pd.DataFrame) -> str:
+def audit_page(audit: Audit, findings: dict[str, str], table: pd.DataFrame) -> str:
     """One self-contained page: each finding with its plot, then the table. Names from the logs stay text."""
     with mpl.rc_context():
         use_style()

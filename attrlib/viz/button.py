@@ -4,6 +4,7 @@ import html
 from collections.abc import Callable
 from typing import Any
 
+from attrlib.arguments import checked
 from attrlib.viz.slider import live_or_static
 
 
@@ -17,6 +18,7 @@ class Button:
         options: For each argument, a list of choices, or a slider's ``(low, high)`` or ``(low, high, step)``.
     """
 
+    @checked
     def __init__(self, work: Callable[..., Any], *, label: str, note: str, **options: list | tuple) -> None:
         self._work, self._label, self._note, self._options = work, label, note, options
 

@@ -13,6 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import at_least, checked
 from attrlib.viz.style import COLOURS
 
 #: MiniGrid's actions, in order. The last four do nothing in an empty room.
@@ -22,8 +23,10 @@ _HEADINGS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
 _SIGNED = LinearSegmentedColormap.from_list("signed", [COLOURS["harmful"], "white", COLOURS["helpful"]])
 
 
+@checked
 def room(*, size: int = 8, ax: Axes | None = None) -> Axes:
     """Draw the floor, with S on the start and G on the goal."""
+    at_least(4, size=size)
     ax = ax or plt.subplots(figsize=(3.8, 3.6))[1]
     cells, edges = range(1, size - 1), np.arange(size - 1) + 0.5
     for lines in (ax.hlines, ax.vlines):
@@ -38,6 +41,7 @@ def room(*, size: int = 8, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checked
 def transitions(
     table: pd.DataFrame,
     scores: ArrayLike,
@@ -52,7 +56,7 @@ def transitions(
     action that does nothing is a dot on the side that the agent faces. A mark thickens with its score, up to
     ``limit``, which is by default the largest.
     """
-    values = _one_a_row(table, ["x", "y", "direction", "action"], scores)
+    values = _one_a_row(table, ["x", "y", "direction", "action"], scores, "scores")
     ax = room(size=size, ax=ax)
     shares = np.minimum(abs(values) / (limit or abs(values).max(initial=0) or 1), 1)
     for row in np.argsort(-shares, kind="stable"):  # thin marks go on top, where they can be seen
@@ -85,6 +89,7 @@ def transitions(
     return ax
 
 
+@checked
 def heat(
     table: pd.DataFrame,
     values: ArrayLike,
@@ -100,7 +105,7 @@ def heat(
     zero, so that helpful and harmful keep their colours. Limits that start at zero or above give greys.
     """
     keys = ["x", "y", "direction"] if "direction" in table else ["x", "y"]
-    numbers = _one_a_row(table, keys, values)
+    numbers = _one_a_row(table, keys, values, "values")
     if table.duplicated(keys).any():
         raise ValueError(f"Some rows would hide others. Sum or average the values by {keys} first.")
     centres = table[["x", "y"]].to_numpy()[:, None]
@@ -119,13 +124,13 @@ def heat(
     return ax
 
 
-def _one_a_row(table: pd.DataFrame, columns: list[str], values: ArrayLike) -> np.ndarray:
+def _one_a_row(table: pd.DataFrame, columns: list[str], values: ArrayLike, name: str) -> np.ndarray:
     if missing := [name for name in columns if name not in table]:
         raise ValueError(f"The table lacks the columns {missing}. GridWorld.locate(run.buffers) gives them.")
     numbers = np.asarray(values, dtype=float)
     if numbers.shape != (len(table),) or not np.isfinite(numbers).all():
         raise ValueError(
-            f"Give one finite value for each of the table's {len(table)} rows; these have shape "
+            f"{name} must hold one finite value for each of the table's {len(table)} rows; these have shape "
             f"{numbers.shape}. Scores of occurrences must first be added up by record."
         )
     return numbers

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import at_least, checked
 from attrlib.viz.rl import _SIGNED
 from attrlib.viz.style import COLOURS
 
@@ -28,6 +29,7 @@ LINES: dict[str, dict[str, Any]] = {
 }
 
 
+@checked
 def learning_curves(
     bands: pd.DataFrame, *, lines: Mapping[Any, Mapping[str, Any]] | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -49,6 +51,7 @@ def learning_curves(
     return ax
 
 
+@checked
 def grid(
     gains: pd.DataFrame,
     *,
@@ -61,6 +64,7 @@ def grid(
     Gains above zero take the colour of helpful data, and losses that of harmful data. A frame marks the
     ``chosen`` horizon and ratio.
     """
+    at_least(0, digits=digits)
     if chosen and (chosen[0] not in gains.index or chosen[1] not in gains.columns):
         raise ValueError(f"{chosen} is not among the rows {[*gains.index]} and columns {[*gains.columns]}.")
     ax = ax or plt.subplots(figsize=(3.8, 3.2))[1]
@@ -81,11 +85,12 @@ def grid(
     return ax
 
 
+@checked
 def dropped_scores(scores: ArrayLike, kept: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw a histogram of ``scores``, with logarithmic counts, and colour those that are not ``kept``."""
     values, mask = np.asarray(scores, dtype=float), np.asarray(kept)
     if values.ndim != 1 or mask.shape != values.shape or mask.dtype != bool:
-        raise ValueError("Give a vector of scores, and the mask that filtering.keep returns for them.")
+        raise ValueError("scores must be a vector, and kept the mask that filtering.keep returns for it.")
     ax = ax or plt.subplots()[1]
     edges = np.linspace(-1, 1, 61) * (abs(values).max(initial=0) or 1)  # zero is an edge
     for label, part, colour in [("kept", values, "random"), ("dropped", values[~mask], "harmful")]:

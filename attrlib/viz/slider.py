@@ -15,6 +15,7 @@ import matplotlib.pyplot as plt
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 
+from attrlib.arguments import checked
 from attrlib.progress import progress
 
 MAX_FRAMES = 200
@@ -49,6 +50,7 @@ class Slider:
         options: The values of each slider. There may be at most 200 combinations.
     """
 
+    @checked
     def __init__(
         self,
         draw: Callable[..., Figure],

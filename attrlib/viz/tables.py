@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from attrlib.arguments import checked
 from attrlib.results.curves import Interval
 
 
@@ -17,6 +18,7 @@ class Cell(NamedTuple):
     bold: bool = False
 
 
+@checked
 def bracket(interval: Interval, spec: str) -> Cell:
     """A mean above its interval. A ``spec`` with ``+`` marks a difference, which is bold if it is clear."""
     mean, limits = format(interval, spec).split(" ", 1)
@@ -26,6 +28,7 @@ def bracket(interval: Interval, spec: str) -> Cell:
 class Table:
     """Rows that each map a heading to a value or a `Cell`. Make it the last line of a notebook's cell."""
 
+    @checked
     def __init__(self, rows: Iterable[Mapping[str, object]]) -> None:
         self._rows = [{_html(heading): _html(value) for heading, value in row.items()} for row in rows]
 

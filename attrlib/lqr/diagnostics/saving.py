@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from attrlib.files import as_json
-from attrlib.lqr.auditing import Audit
+from attrlib.lqr.diagnostics.audit import Audit
 
 
 def is_saved_table(path: Path) -> bool:

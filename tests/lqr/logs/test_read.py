@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attrlib import lqr
-from attrlib.lqr import logs
+from attrlib.lqr.logs import read as reading
 
 VALUES = np.random.default_rng(0).normal(size=(40, 3)).round(3) * [1000, 1, 1]
 TABLE = pd.DataFrame(
@@ -203,7 +203,7 @@ def test_exclude_takes_rows_and_unreadable_files(read):
         ),
         ([TABLE.assign(Time=1.7e12 + TABLE.Time * 1000)], {}, "too large for seconds"),
         ([TABLE.iloc[[0, 0]]], {}, "Too few samples"),
-        ([CLEAN], {"dt": "auto"}, "must be positive"),
+        ([CLEAN], {"dt": "auto"}, "dt must be a number"),
         ([CLEAN], {"lags": 1.5}, "whole number"),
         (["T1\tT2\tQ1\n1,250\t2\t3\n4\t5\t6\n"], {}, "--decimal"),
         ([CLEAN.replace("Time", "T1")], {}, "T1 appears twice"),
@@ -233,7 +233,7 @@ def test_an_unknown_encoding(tmp_path, encoding):
 
 
 def test_the_size_limit(read, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_BYTES", 100)
+    monkeypatch.setattr(reading, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="past the limit"):
         read(CLEAN)
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attrlib.lqr.cells import MISSING, decimal_mark, parse_label, parse_text
 from attrlib.lqr.data import Array
-from attrlib.lqr.headers import UNITS, Layout, choose_columns, find_header, split_line, time_unit
+from attrlib.lqr.logs.cells import MISSING, decimal_mark, parse_label, parse_text
+from attrlib.lqr.logs.headers import UNITS, Layout, choose_columns, find_header, split_line, time_unit
 
 HEAD_LINES = 200
 

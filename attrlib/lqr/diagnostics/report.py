@@ -5,9 +5,10 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from attrlib.lqr.auditing import Audit
+from attrlib.arguments import at_least, checked
 from attrlib.lqr.data import Array
-from attrlib.lqr.screening import MIN_RUNS
+from attrlib.lqr.diagnostics.audit import Audit
+from attrlib.lqr.diagnostics.screen import MIN_RUNS
 
 WEAK = 0.3
 MAX_ROWS = 40
@@ -177,6 +178,7 @@ def _setup(audit: Audit) -> str:
     )
 
 
+@checked
 def findings(audit: Audit) -> dict[str, str]:
     """The audit in sentences, by heading, with the verdict first."""
     return {
@@ -211,13 +213,17 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"trajectory": table.trajectory, **columns, "flag": flag.str.strip()})
 
 
+@checked
 def summary(audit: Audit, width: int = 92) -> str:
     """What ``attrlib audit`` prints: the verdict, the table and the findings."""
+    at_least(20, width=width)
     shown = readable(audit.table)
     rows = [list(shown.columns), *shown.head(MAX_ROWS).to_numpy().tolist()]
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        "  ".join([row[0].ljust(sizes[0]), *map(str.rjust, row[1:-1], sizes[1:]), row[-1]]).rstrip()
+        "  ".join(
+            [row[0].ljust(sizes[0]), *map(str.rjust, row[1:-1], sizes[1:-1], strict=True), row[-1]]
+        ).rstrip()
         for row in rows
     ]
     if len(shown) > MAX_ROWS:

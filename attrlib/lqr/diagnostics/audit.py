@@ -8,14 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
+from attrlib.arguments import checked
 from attrlib.lqr.costs import Objective
 from attrlib.lqr.data import Array, Trajectories
+from attrlib.lqr.diagnostics.planning import coverage, next_experiments
+from attrlib.lqr.diagnostics.screen import Screening, screen
 from attrlib.lqr.exact import cost_without, removals
-from attrlib.lqr.fitting import Unidentifiable, fit
+from attrlib.lqr.fit import Unidentifiable, fit
 from attrlib.lqr.model import Model
-from attrlib.lqr.planning import coverage, next_experiments
 from attrlib.lqr.riccati import Unstabilisable, weight
-from attrlib.lqr.screening import Screening, screen
 
 CRITICAL_LEVERAGE, CRITICAL_EFFECT = 0.5, 0.1
 
@@ -94,6 +95,7 @@ def _effects(
     return columns, notes, trusted.value
 
 
+@checked
 def examine(
     data: Trajectories,
     Q: ArrayLike | None = None,
@@ -172,6 +174,7 @@ def examine(
     )
 
 
+@checked
 def audit(
     data: Trajectories,
     Q: ArrayLike | None = None,

@@ -13,15 +13,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from attrlib.lqr import sampling
+from attrlib.arguments import checked
 from attrlib.lqr.data import MAX_COLUMNS, RATE_TOLERANCE, Trajectories
-from attrlib.lqr.headers import UNITS, Layout, name_key
-from attrlib.lqr.sampling import Log
-from attrlib.lqr.tables import Table, read_table
+from attrlib.lqr.logs import sampling
+from attrlib.lqr.logs.headers import UNITS, Layout, name_key
+from attrlib.lqr.logs.sampling import Log
+from attrlib.lqr.logs.tables import Table, read_table
 
 MAX_BYTES = 8 * 10**9
 AUTO_SEGMENTS = 20
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def find_logs(paths: Paths) -> list[Path]:
@@ -187,6 +188,7 @@ def _common_step(logs: list[Log]) -> float | None:
     return float(f"{timed[len(timed) // 2][0]:.6g}") if timed else None
 
 
+@checked
 def read_logs(
     paths: Paths,
     states: str | Sequence[str],
@@ -211,7 +213,7 @@ def read_logs(
     """
     files, states, inputs = find_logs(paths), _names(states), _names(inputs)
     if not (files and states and inputs):
-        raise ValueError("Name at least one log, one state column and one input column.")
+        raise ValueError("paths, states and inputs must each name at least one log or column.")
     durations = [value for value in (dt, None if segment == "auto" else segment) if value is not None]
     if not all(isinstance(value, Real) and 0 < value < np.inf for value in durations):
         raise ValueError(f"dt and segment must be positive numbers, not {dt!r} and {segment!r}.")

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
+from attrlib.arguments import checked
 from attrlib.lqr.data import Array, Trajectories
 from attrlib.lqr.model import Model, gram, moments_by_run
 
@@ -13,6 +14,7 @@ class Unidentifiable(ValueError):
     """The data do not determine A and B."""
 
 
+@checked
 def fit(data: Trajectories, *, intercept: bool = True, ridge: float = 0.0) -> Model:
     """Minimise ``Σ ‖x' - A x - B u - c‖² + ridge · (‖A‖² + ‖B‖²)`` over every transition.
 

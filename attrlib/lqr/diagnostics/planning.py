@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from attrlib.arguments import checked
 from attrlib.lqr.costs import Objective
 from attrlib.lqr.data import Array
 from attrlib.lqr.model import Model
@@ -12,6 +13,7 @@ from attrlib.lqr.riccati import is_stable, lyapunov
 MAX_STEPS = 2000
 
 
+@checked
 def coverage(model: Model) -> pd.DataFrame:
     """The principal directions of the measured states and the inputs, weakest first.
 
@@ -34,14 +36,14 @@ def regret_matrix(objective: Objective) -> Array:
     summed state covariance. Least squares errs with covariance ``G⁻¹ ⊗ Σw``, and dK is linear in that error.
     """
     model = objective.model
-    visits, M = lyapunov(objective.closed_loop.T, objective.Sigma0), np.zeros((model.p, model.p))
+    visits, M = lyapunov(objective.F.T, objective.Sigma0), np.zeros((model.p, model.p))
     # Lagged copies have no noise. Factoring the correlations keeps the noise of a state in small units.
     outputs = model.data.outputs
     scale = np.sqrt(np.diag(model.noise)[:outputs]) + 1e-100
     variances, directions = np.linalg.eigh(model.noise[:outputs, :outputs] / np.outer(scale, scale))
     for direction in (directions * np.sqrt(variances.clip(0))).T * scale @ np.eye(outputs, model.data.n):
         dK = objective.tangents(direction[:, None] * model.whitener.T[:, None, :])[2]
-        M += (objective.curvature @ dK @ visits).reshape(model.p, -1) @ dK.reshape(model.p, -1).T
+        M += (objective.S @ dK @ visits).reshape(model.p, -1) @ dK.reshape(model.p, -1).T
     return M
 
 
@@ -74,6 +76,7 @@ def _information(model: Model, paths: Array, K: Array) -> Array:
     return z.mT @ z + lift.T @ total @ lift
 
 
+@checked
 def expected_fall(
     model: Model,
     Q: ArrayLike,

@@ -1,0 +1,1 @@
+"""The audit: screening, model choice, verdict, planning and report."""
