@@ -3,13 +3,16 @@
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+lazy from stable_baselines3 import PPO
 
 from attrlib import influence, ppo
 from attrlib.experiments.experiment import Experiment
+lazy from attrlib import sb3
 
 ENV, ROLLOUTS, WINDOW = "CartPole-v1", 5, (4096, 10240)
 WATCHED, COUNTS = 4096, (15, 60, 240)  # fresh steps searched for a fatal action; records removed
 RESCUER, RESCUE_STEPS = (0.05, 0.1, 1.0, 0.2), 150  # a linear rule that balances the pole, and its time
+TINY: dict = {"n_steps": 256, "n_epochs": 1}
 
 
 def rescued(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -39,15 +42,11 @@ def orders(run: ppo.Run, target: influence.Action, scores: np.ndarray, seed: int
     }
 
 
-def investigate(seed: int) -> pd.DataFrame:
+def investigate(seed: int, tiny: bool = False) -> pd.DataFrame:
     """A row for each rule and count: the true and the predicted fall in the action's log-probability."""
-    from stable_baselines3 import PPO
-
-    from attrlib import sb3
-
-    model = PPO("MlpPolicy", ENV, seed=seed, device="cpu")
-    run = sb3.record(model, ROLLOUTS, window=WINDOW)
-    fresh = sb3.collect(model, ENV, steps=WATCHED)
+    model = PPO("MlpPolicy", ENV, seed=seed, device="cpu", **TINY if tiny else {})
+    run = sb3.record(model, 1) if tiny else sb3.record(model, ROLLOUTS, window=WINDOW)
+    fresh = sb3.collect(model, ENV, steps=128 if tiny else WATCHED)
     fatal = rescued(fresh.observations, 1 - fresh.actions) & ~rescued(fresh.observations, fresh.actions)
     worst = np.flatnonzero(fatal)[fresh.log_probs[fatal].argmax()]
     target = influence.Action(fresh.observations[worst], fresh.actions[worst])
@@ -75,4 +74,5 @@ EXPERIMENT = Experiment(
         "rescuer": RESCUER,
         "rescue_steps": RESCUE_STEPS,
     },
+    miniature=[{"seed": 0, "tiny": True}],
 )

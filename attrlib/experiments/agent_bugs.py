@@ -5,12 +5,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+lazy from stable_baselines3 import PPO
 
 from attrlib import influence, metrics, ppo
 from attrlib.experiments.experiment import Experiment
+lazy from attrlib import sb3
 
 ENV, ROLLOUTS, SHARE = "CartPole-v1", 3, 0.15
 BUGS = {"negated": -1.0, "tripled": 3.0}  # what a corrupted episode's rewards are multiplied by
+TINY: dict = {"n_steps": 256, "batch_size": 128, "n_epochs": 1}
 
 
 class RewardBug(gym.RewardWrapper):
@@ -33,15 +36,18 @@ def td_errors(buffer: ppo.Buffer, decay: float) -> np.ndarray:
     return buffer.advantages - decay * np.append(buffer.advantages[1:], [0.0]) * ~buffer.dones
 
 
-def detect(bug: str, seed: int) -> pd.DataFrame:
+def detect(bug: str, seed: int, tiny: bool = False) -> pd.DataFrame:
     """Each detector's AUROC for the corrupted episodes. The target is collected from the sound env."""
-    from stable_baselines3 import PPO
-
-    from attrlib import sb3
-
-    model = PPO("MlpPolicy", RewardBug(gym.make(ENV), BUGS[bug], seed), seed=seed, device="cpu")
+    model = PPO(
+        "MlpPolicy",
+        RewardBug(gym.make(ENV), BUGS[bug], seed),
+        seed=seed,
+        device="cpu",
+        **TINY if tiny else {},
+    )
     run = sb3.record(model, ROLLOUTS)
-    records = influence.total(run, influence.sgdi(run, influence.Utility(sb3.collect(model, ENV))))
+    target = influence.Utility(sb3.collect(model, ENV, steps=model.n_steps), standardize=False)
+    records = influence.total(run, influence.sgdi(run, target))
     errors = np.concatenate([td_errors(buffer, model.gamma * model.gae_lambda) for buffer in run.buffers])
     # The critic is still catching up, so an error is large or small only beside the others of its rollout.
     records["error"] = errors - pd.Series(errors).groupby(records.rollout).transform("median")
@@ -56,4 +62,5 @@ EXPERIMENT = Experiment(
     cells=[{"bug": bug, "seed": seed} for bug in BUGS for seed in range(3)],
     run=detect,
     settings={"env": ENV, "rollouts": ROLLOUTS, "share": SHARE, "factors": BUGS},
+    miniature=[{"bug": "negated", "seed": 0, "tiny": True}],
 )

@@ -1,12 +1,17 @@
 """A natural drop in a Stable-Baselines3 agent's return: is any episode to blame?"""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch
+lazy from stable_baselines3 import PPO
+lazy from stable_baselines3.common.env_util import make_vec_env
 
 from attrlib import influence, ppo
 from attrlib.experiments.experiment import Experiment
+lazy from attrlib import sb3
 
 ENV, ENVS, STEPS, ROLLOUTS, HORIZON = "CartPole-v1", 4, 128, 70, 20
 EVERY, EVALUATED = 2, 200  # rollouts between evaluations, and episodes in each
@@ -14,18 +19,20 @@ TARGET_STEPS, DRAWS = 8192, 10
 SHARE = 0.05  # of the records: about as many as the longest episode has
 
 
-def mean_return(policy: torch.nn.Module, weights: dict[str, torch.Tensor]) -> float:
+def mean_return(
+    policy: torch.nn.Module, weights: dict[str, torch.Tensor], episodes: int = EVALUATED
+) -> float:
     """Load the weights and play, with the same starts and the same random numbers every time."""
     policy.load_state_dict(weights)
-    envs, random = gym.make_vec(ENV, EVALUATED), np.random.default_rng(0)
-    states, playing, total = envs.reset(seed=0)[0], np.ones(EVALUATED, bool), 0
+    envs, random = gym.make_vec(ENV, episodes), np.random.default_rng(0)
+    states, playing, total = envs.reset(seed=0)[0], np.ones(episodes, bool), 0
     while playing.any():
         with torch.no_grad():
             right = policy.get_distribution(torch.as_tensor(states)).distribution.probs[:, 1].numpy()  # type: ignore[operator]
-        states, rewards, fell, timed_out, _ = envs.step((random.random(EVALUATED) < right).astype(int))
+        states, rewards, fell, timed_out, _ = envs.step((random.random(episodes) < right).astype(int))
         total += rewards[playing].sum()
         playing &= ~(fell | timed_out)
-    return float(total) / EVALUATED
+    return float(total) / episodes
 
 
 def removals(run: ppo.Run, scores: np.ndarray, seed: int) -> list[tuple[str, np.ndarray]]:
@@ -41,24 +48,20 @@ def removals(run: ppo.Run, scores: np.ndarray, seed: int) -> list[tuple[str, np.
     ]
 
 
-def investigate(seed: int) -> pd.DataFrame:
+def investigate(seed: int, tiny: bool = False) -> pd.DataFrame:
     """Attribute the largest fall from a peak. `part` tells the rows apart: curve, drop or removal."""
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
-
-    from attrlib import sb3
-
-    model = PPO("MlpPolicy", make_vec_env(ENV, ENVS), n_steps=STEPS, seed=seed, device="cpu")
-    whole = sb3.record(model, ROLLOUTS)
-    rollouts = range(0, ROLLOUTS + 1, EVERY)
-    curve = pd.Series({rollout: mean_return(model.policy, whole.state_dict(rollout)) for rollout in rollouts})
-    trough = (curve.cummax() - curve).idxmax()
+    steps, epochs, rollouts, evaluated = (16, 2, EVERY, 4) if tiny else (STEPS, 10, ROLLOUTS, EVALUATED)
+    model = PPO("MlpPolicy", make_vec_env(ENV, ENVS), n_steps=steps, n_epochs=epochs, seed=seed, device="cpu")
+    whole, play = sb3.record(model, rollouts), partial(mean_return, model.policy, episodes=evaluated)
+    curve = pd.Series({rollout: play(whole.state_dict(rollout)) for rollout in range(0, rollouts + 1, EVERY)})
+    trough = (curve.cummax() - curve).iloc[1:].idxmax()
     peak = curve.loc[:trough].idxmax()
     start = max(0, min(peak, trough - HORIZON))
     run = whole.window(start, trough - start)
 
     model.policy.load_state_dict(whole.state_dict(peak))
-    target = influence.Utility(sb3.collect(model, make_vec_env(ENV, ENVS), steps=TARGET_STEPS))
+    fresh = sb3.collect(model, make_vec_env(ENV, ENVS), steps=64 if tiny else TARGET_STEPS)
+    target = influence.Utility(fresh, standardize=False)
     scores = influence.sgdi(run, target)
     verdict = influence.check(run, target, scores, removals=32, twins=12, singles=0)
 
@@ -69,7 +72,7 @@ def investigate(seed: int) -> pd.DataFrame:
     outcomes = []
     for name, mask in removals(run, scores, seed):
         weights = influence.replay(run, ~mask)
-        outcome = {"utility": utility(weights), "return": mean_return(model.policy, weights)}
+        outcome = {"utility": utility(weights), "return": play(weights)}
         outcomes.append({"removed": name, "share": mask.mean(), "score": scores[mask].sum()} | outcome)
     drop = {"start": start, "peak": peak, "trough": trough, "lds": verdict.lds, "ceiling": verdict.ceiling}
     drop |= {"trust": verdict.trust, "utility": utility(whole.state_dict(peak)) - utility(run.state_dict())}
@@ -96,4 +99,5 @@ EXPERIMENT = Experiment(
         "share": SHARE,
         "draws": DRAWS,
     },
+    miniature=[{"seed": 0, "tiny": True}],
 )

@@ -19,18 +19,20 @@ CASES = {
     ),
 }
 START, HORIZON, REMOVALS, TWINS = 5, 5, 60, 16
+TINY: dict = {"n_steps": 32, "n_epochs": 4, "learning_rate": 0.01}  # four steps, long enough to be clipped
 
 
-def window(env: str, config: ppo.Config, seed: int) -> tuple[ppo.Run, influence.Utility]:
-    """Rollouts 5 to 9, and a fresh target."""
-    trainer = ppo.Trainer(env, config, seed)
-    trainer.train(START)
-    return trainer.train(HORIZON), influence.Utility(trainer.collect())
+def window(env: str, config: ppo.Config, seed: int, tiny: bool = False) -> tuple[ppo.Run, influence.Utility]:
+    """Rollouts 5 to 9, or one `tiny` rollout, and a fresh target."""
+    trainer = ppo.Trainer(env, replace(config, **TINY) if tiny else config, seed)
+    if not tiny:
+        trainer.train(START)
+    return trainer.train(1 if tiny else HORIZON), influence.Utility(trainer.collect(), standardize=False)
 
 
-def compare(case: str, seed: int) -> pd.DataFrame:
+def compare(case: str, seed: int, tiny: bool = False) -> pd.DataFrame:
     """A row for each estimator and each fraction of the records removed."""
-    run, target = window(*CASES[case], seed)
+    run, target = window(*CASES[case], seed, tiny)
     methods = {
         "local TracIn": influence.local_tracin(run),
         "TracIn": influence.tracin(run, target),
@@ -38,14 +40,14 @@ def compare(case: str, seed: int) -> pd.DataFrame:
         "one clip-aware sweep": influence.sgdi(run, target, sweeps=1),
         "clip-aware SGDI": influence.sgdi(run, target),
     }
-    rows = []
-    for fraction in (0.1, 0.01):
+    rows, removals = [], 8 if tiny else REMOVALS
+    for fraction in (0.25,) if tiny else (0.1, 0.01):
         truth = influence.check(
             run,
             target,
             methods["TracIn"],
             fraction=fraction,
-            removals=REMOVALS,
+            removals=removals,
             twins=TWINS,
             singles=0,
             seed=seed,
@@ -70,4 +72,7 @@ EXPERIMENT = Experiment(
         "twins": TWINS,
         "sgdi": [sgd_influence.SWEEPS, sgd_influence.WIDTHS, sgd_influence.REMOVED, sgd_influence.AGREEMENT],
     },
+    miniature=[
+        {"case": case, "seed": 0, "tiny": True} for case in CASES if case.startswith(("Cart", "Pend"))
+    ],
 )

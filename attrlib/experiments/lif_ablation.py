@@ -9,7 +9,15 @@ import pandas as pd
 
 from attrlib import influence, ppo
 from attrlib.experiments.experiment import Experiment
-from attrlib.experiments.selection import ACROBOT, CARTPOLE, MINIGRID, PRESETS, measured, new_trainer
+from attrlib.experiments.selection import (
+    ACROBOT,
+    CARTPOLE,
+    MINIGRID,
+    PRESETS,
+    glimpsed,
+    measured,
+    new_trainer,
+)
 from attrlib.experiments.tuned import SLIDING
 from attrlib.filtering import curves, sliding
 from attrlib.filtering.refreshing import with_log_probs
@@ -39,7 +47,7 @@ def _changes(seed: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def run(env: str, method: str, seed: int) -> pd.DataFrame:
+def run(env: str, method: str, seed: int, tiny: bool = False) -> pd.DataFrame:
     """The curve with the change that `method` names."""
     chosen = SLIDING[env]
     options = {"horizon": chosen["horizon"], "discard": chosen["discard"], "scorer": influence.tracin}
@@ -48,8 +56,8 @@ def run(env: str, method: str, seed: int) -> pd.DataFrame:
         moments = sliding.moments(trainer, rollouts, **options | _changes(seed)[method])
         return curves.curve(trainer, moments, rollouts, evaluate)
 
-    trainer = new_trainer(env, seed, chosen["rate"], chosen["epochs"])
-    return measured(trainer, train, ROLLOUTS[env], EPISODES[env])
+    trainer = new_trainer(env, seed, chosen["rate"], chosen["epochs"], tiny=tiny)
+    return glimpsed(trainer, train) if tiny else measured(trainer, train, ROLLOUTS[env], EPISODES[env])
 
 
 EXPERIMENT = Experiment(
@@ -62,4 +70,5 @@ EXPERIMENT = Experiment(
     + [{"env": CARTPOLE, "method": "no_discards", "seed": seed} for seed in range(10)],
     run=run,
     settings={"presets": PRESETS, "rollouts": ROLLOUTS, "episodes": EPISODES, "sliding": SLIDING},
+    miniature=[{"env": MINIGRID, "method": method, "seed": 0, "tiny": True} for method in _changes(0)],
 )

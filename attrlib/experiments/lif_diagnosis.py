@@ -12,11 +12,12 @@ HORIZON, WINDOWS = 5, 3
 DISCARDS = (0.01, 0.03, 0.1, 0.3, 1.0)
 
 
-def run(seed: int) -> pd.DataFrame:
+def run(seed: int, rate: float = 1.0, tiny: bool = False) -> pd.DataFrame:
     """A row for each window, scorer and discard ratio. Between windows, training goes on as the paper's."""
-    trainer, room, rows = new_trainer(MINIGRID, seed), ppo.GridWorld(MINIGRID), []
-    for window in range(WINDOWS):
-        lookahead = trainer.train(HORIZON)
+    trainer, room, rows = new_trainer(MINIGRID, seed, rate, tiny=tiny), ppo.GridWorld(MINIGRID), []
+    windows, horizon, discards = (1, 2, [0.3]) if tiny else (WINDOWS, HORIZON, DISCARDS)
+    for window in range(windows):
+        lookahead = trainer.train(horizon)
         last, pooled = (
             influence.Utility(lookahead.buffers[-1], standardize=False),
             filtering.hindsight(trainer, lookahead.buffers),
@@ -29,7 +30,7 @@ def run(seed: int) -> pd.DataFrame:
         }
         about = {"window": window, "clipped": float((influence.overshoot(lookahead) > 0).mean())}
         for scorer, (target, scores) in scorers.items():
-            gains = [_gains(trainer, room, lookahead, target, scores, discard) for discard in DISCARDS]
+            gains = [_gains(trainer, room, lookahead, target, scores, discard) for discard in discards]
             rows += [about | {"scorer": scorer} | row for row in gains]
         filtering.retrain(trainer, lookahead, filtering.keep(papers, PAPER_DISCARD[MINIGRID]))
     return pd.DataFrame(rows)
@@ -62,4 +63,5 @@ EXPERIMENT = Experiment(
     cells=[{"seed": seed} for seed in (100, 101, 102)],
     run=run,
     settings={"preset": PRESETS[MINIGRID], "horizon": HORIZON, "windows": WINDOWS, "discards": DISCARDS},
+    miniature=[{"seed": 0, "rate": 20, "tiny": True}],
 )

@@ -18,27 +18,32 @@ ENV = "MiniGrid-Empty-8x8-v0"
 SMALL_ENV = "MiniGrid-Empty-6x6-v0"
 SMALL = {"n_steps": 512, "n_epochs": 4, "image_scale": None}
 FAST = SMALL | {"learning_rate": 0.02}
+TINY = FAST | {"n_steps": 64, "n_epochs": 2, "features_dim": 8, "net_arch": (8,)}
 HORIZON = 2  # the shortest window in which anything is collected again, and so the kindest to replay
 SINGLES, GROUPS, FUTURES, SHARE, BUFFERS = 20, 18, 4, 0.1, 16
 
 
-def removals(run: ppo.Run, scores: dict[str, np.ndarray], seed: int) -> Iterator[tuple[dict, np.ndarray]]:
+def removals(
+    run: ppo.Run, scores: dict[str, np.ndarray], seed: int, tiny: bool
+) -> Iterator[tuple[dict, np.ndarray]]:
     """A label and the weights for each removal. All are from the first rollout."""
     random, records = np.random.default_rng(seed), len(run.buffers[0])
     rows, size = np.arange(run.offsets[-1]), round(SHARE * records)
-    for row in random.choice(run.offsets[run.first_steps[1]], SINGLES, replace=False):
+    for row in random.choice(run.offsets[run.first_steps[1]], 2 if tiny else SINGLES, replace=False):
         yield {"kind": "single"}, rows != row
-    for _ in range(GROUPS):
+    for _ in range(1 if tiny else GROUPS):
         yield {"kind": "group"}, ~np.isin(run.record_of, random.permutation(records)[:size])
     for guide, each in scores.items():
         order = np.bincount(run.record_of, each)[:records].argsort()
         yield {"kind": "worst", "guide": guide}, ~np.isin(run.record_of, order[:size])
         yield {"kind": "best", "guide": guide}, ~np.isin(run.record_of, order[-size:])
-    for future in range(1, FUTURES + 1):
+    for future in range(1, 1 + (1 if tiny else FUTURES)):
         yield {"kind": "nothing", "future": future}, rows >= 0
 
 
-def compare(seed: int, start: int, env: str = ENV, changes: dict | None = None) -> pd.DataFrame:
+def compare(
+    seed: int, start: int, env: str = ENV, changes: dict | None = None, tiny: bool = False
+) -> pd.DataFrame:
     """A row a removal, with its effect on the utility and on the return by SGDI, replay and recollection.
 
     The agent is the paper's, with `changes` to its settings, and the window begins at rollout `start`.
@@ -47,7 +52,9 @@ def compare(seed: int, start: int, env: str = ENV, changes: dict | None = None) 
     """
     world, trainer = ppo.GridWorld(env), ppo.Trainer(env, replace(ppo.PAPER_MINIGRID, **changes or {}), seed)
     run = trainer.train(start + HORIZON).window(start, HORIZON)
-    utilities = [influence.Utility(trainer.collect()) for _ in range(BUFFERS)]
+    utilities = [
+        influence.Utility(trainer.collect(), standardize=False) for _ in range(2 if tiny else BUFFERS)
+    ]
     targets: dict[str, Target] = {
         "one buffer": utilities[0],
         "all buffers": lambda policy: torch.stack([each(policy) for each in utilities]).mean(),
@@ -67,7 +74,7 @@ def compare(seed: int, start: int, env: str = ENV, changes: dict | None = None) 
         return {"replay": values(replayed), "recollect": values(new.checkpoints[-1])}
 
     before, table = ends(baseline), []
-    for label, weights in removals(run, scores, seed):
+    for label, weights in removals(run, scores, seed, tiny):
         new = recollector(weights, future=label.get("future", 0))
         row = {"kind": label["kind"], "guide": label.get("guide", "chance")}
         row["flips"] = sum(
@@ -81,9 +88,9 @@ def compare(seed: int, start: int, env: str = ENV, changes: dict | None = None) 
             row |= {f"{way}_return": gain, f"{way}_utility": others[0], f"{way}_utilities": others}
         table.append(row)
     return pd.DataFrame(table).assign(
-        final_return=round(world.expected_return(trainer), 4),
-        state_dependence=float(f"{np.ptp(world.probabilities(trainer), axis=0).max():.3g}"),
-        clipped=round((influence.overshoot(run) > 0).mean(), 4),
+        final_return=world.expected_return(trainer),
+        state_dependence=np.ptp(world.probabilities(trainer), axis=0).max(),
+        clipped=(influence.overshoot(run) > 0).mean(),
     )
 
 
@@ -108,4 +115,5 @@ EXPERIMENT = Experiment(
         "share": SHARE,
         "buffers": BUFFERS,
     },
+    miniature=[{"seed": 0, "start": 0, "env": SMALL_ENV, "changes": TINY, "tiny": True}],
 )

@@ -35,11 +35,20 @@ def _by_advantage(run: ppo.Run, target: Target) -> np.ndarray:
 
 
 def new_trainer(
-    env: str, seed: int, rate: float = 1.0, epochs: int = 10, *, preset: bool = True
+    env: str, seed: int, rate: float = 1.0, epochs: int = 10, *, preset: bool = True, tiny: bool = False
 ) -> ppo.Trainer:
     """A trainer at `rate` times the learning rate of the paper's preset, or else of SB3's defaults."""
     config = PRESETS[env] if preset and env in PRESETS else ppo.Config()
-    return ppo.Trainer(env, replace(config, learning_rate=rate * config.rates(0)[0], n_epochs=epochs), seed)
+    config = replace(config, learning_rate=rate * config.rates(0)[0], n_epochs=epochs)
+    return ppo.Trainer(env, replace(config, n_steps=64, n_epochs=2) if tiny else config, seed)
+
+
+def glimpsed(trainer: ppo.Trainer, train: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    """A miniature of `measured`. Returns hardly move in two rollouts, so it projects the parameters' step."""
+    start = trainer.state.parameters
+    curve = measured(trainer, train, rollouts=2, episodes=1)
+    step = (trainer.state.parameters - start).double().numpy()
+    return curve.assign(step=list(np.random.default_rng(0).normal(size=(2, 3, len(step))) @ step))
 
 
 def measured(
@@ -91,6 +100,7 @@ def learning_curve(
     epochs: int = 10,
     rollouts: int = 0,
     episodes: int = 100,
+    tiny: bool = False,
 ) -> pd.DataFrame:
     """The `measured` curve of one method. "lif" is the paper's, and "sliding" is the default of `lif`."""
     paper = partial(filtering.lif, horizon=horizon, discard=discard, paper=True)
@@ -104,10 +114,16 @@ def learning_curve(
         "sliding": partial(filtering.lif, horizon=horizon, discard=discard, paper=False),
         "iif": partial(filtering.iif, discard=discard),
     } | dict.fromkeys(["unfiltered", "tuned", "sb3_defaults"], filtering.unfiltered)
-    trainer = new_trainer(env, seed, rate, epochs, preset=method != "sb3_defaults")
-    return measured(trainer, methods[method], rollouts, episodes)
+    trainer = new_trainer(env, seed, rate, epochs, preset=method != "sb3_defaults", tiny=tiny)
+    train = methods[method]
+    return glimpsed(trainer, train) if tiny else measured(trainer, train, rollouts, episodes)
+
+
+def one_of_each(cells: list[Cell]) -> list[Cell]:
+    """A miniature: a `tiny` run of each env's and method's last cell."""
+    return list({(cell["env"], cell["method"]): {**cell, "tiny": True} for cell in cells}.values())
 
 
 def curves(cells: list[Cell]) -> Experiment:
     """An experiment with a `learning_curve` for each cell."""
-    return Experiment(learning_curve, cells, {"presets": PRESETS})
+    return Experiment(learning_curve, cells, {"presets": PRESETS}, one_of_each(cells))

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, metrics, ppo
-from attrlib.experiments.clip import HORIZON, START, window
+from attrlib.experiments.clip import HORIZON, START, TINY, window
 from attrlib.experiments.experiment import Cell, Experiment
 
 REMOVALS, ROLLOUTS = 60, 20
 
 
-def predict(env: str, soft_clip: float, seed: int) -> pd.DataFrame:
+def predict(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.DataFrame:
     """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults."""
-    run, target = window(env, ppo.Config(soft_clip=soft_clip), seed)
+    run, target = window(env, ppo.Config(soft_clip=soft_clip), seed, tiny)
     rows = np.random.default_rng(seed).choice(run.offsets[-1], REMOVALS, replace=False)
     pair = influence.sgdi(run, target, clip_aware=False)[rows], influence.replay_loo(run, target, rows)
     return pd.DataFrame(
@@ -20,9 +20,10 @@ def predict(env: str, soft_clip: float, seed: int) -> pd.DataFrame:
     )
 
 
-def learn(env: str, soft_clip: float, seed: int) -> pd.DataFrame:
+def learn(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.DataFrame:
     """The mean return of the training episodes that ended in each rollout."""
-    episodes = ppo.Trainer(env, ppo.Config(soft_clip=soft_clip), seed).train(ROLLOUTS).episodes
+    config = ppo.Config(soft_clip=soft_clip, **TINY | {"n_steps": 128} if tiny else {})
+    episodes = ppo.Trainer(env, config, seed).train(3 if tiny else ROLLOUTS).episodes
     returns = episodes.query("finished").groupby("rollout")["return"]
     return returns.mean().round(3).reset_index(name="mean_return")
 
@@ -36,7 +37,8 @@ def _cells(seeds: int) -> list[Cell]:
     ]
 
 
+MINIATURE = [{"env": "CartPole-v1", "soft_clip": width, "seed": 0, "tiny": True} for width in (0.02, 0.0)]
 SINGLES = Experiment(
-    predict, _cells(5), {"config": ppo.Config(), "window": (START, HORIZON), "removals": REMOVALS}
+    predict, _cells(5), {"config": ppo.Config(), "window": (START, HORIZON), "removals": REMOVALS}, MINIATURE
 )
-LEARNING = Experiment(learn, _cells(10), {"config": ppo.Config(), "rollouts": ROLLOUTS})
+LEARNING = Experiment(learn, _cells(10), {"config": ppo.Config(), "rollouts": ROLLOUTS}, MINIATURE)

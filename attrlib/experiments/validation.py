@@ -1,5 +1,7 @@
 """The RL paper's validation (its Figures 1, 2, 6 and 7): three estimators against replay-LOO."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -9,9 +11,9 @@ from attrlib.experiments.experiment import Experiment
 ENV, HORIZON = "MiniGrid-Empty-8x8-v0", 5
 
 
-def validate(seed: int, removals: int) -> pd.DataFrame:
+def validate(seed: int, removals: int, config: ppo.Config = ppo.PAPER_MINIGRID) -> pd.DataFrame:
     """A row for each of `removals` random occurrences of rollouts 0 to 4, with buffer 5 as the target."""
-    trainer = ppo.Trainer(ENV, ppo.PAPER_MINIGRID, seed)
+    trainer = ppo.Trainer(ENV, config, seed)
     run = trainer.train(HORIZON)
     target = influence.Utility(trainer.collect(), standardize=False)
     rows = np.sort(np.random.default_rng(seed).choice(run.offsets[-1], removals, replace=False))
@@ -29,4 +31,5 @@ EXPERIMENT = Experiment(
     cells=[{"seed": 0, "removals": 1024}, {"seed": 1, "removals": 200}, {"seed": 2, "removals": 200}],
     run=validate,
     settings={"env": ENV, "config": ppo.PAPER_MINIGRID, "horizon": HORIZON},
+    miniature=[{"seed": 0, "removals": 6, "config": replace(ppo.PAPER_MINIGRID, n_steps=32, n_epochs=2)}],
 )

@@ -20,10 +20,8 @@ def test_the_differentiable_return_is_the_tabulated_one():
     assert float(value) == pytest.approx(world.expected_return(trainer), rel=1e-5)
 
 
-def test_a_small_cell_has_the_right_signs_and_controls(monkeypatch):
-    for name, value in {"SINGLES": 2, "GROUPS": 1, "FUTURES": 1, "BUFFERS": 2}.items():
-        monkeypatch.setattr(recollection, name, value)
-    table = recollection.compare(seed=0, start=0, env=ENV, changes=TINY)
+def test_a_small_cell_has_the_right_signs_and_controls():
+    table = recollection.compare(seed=0, start=0, env=ENV, changes=TINY, tiny=True)
     for target in ("return", "utility"):
         assert metrics.relative_error(table[f"sgdi_{target}"], table[f"replay_{target}"]) < 0.01
     chosen = table.query("guide == 'return'").set_index("kind")["replay_return"]

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attrlib import influence, metrics, ppo, results
-from attrlib.experiments import selection, validation
+from attrlib import metrics, ppo, results
+from attrlib.experiments import selection
 
 
 def test_the_stored_validation_meets_the_papers_figures():
@@ -12,14 +12,6 @@ def test_the_stored_validation_meets_the_papers_figures():
         rank = {name: metrics.spearman(table[name], table["replay"]) for name in table}
         assert min(rank["sgdi"], rank["clip_aware"]) > 0.993
         assert rank["tracin"] > 0.97 > 0.8 > rank["local_tracin"]
-
-
-def test_todays_code_gives_the_stored_validation():
-    stored = results.load("validation").query("seed == 0")
-    trainer = ppo.Trainer(validation.ENV, ppo.PAPER_MINIGRID, seed=0)
-    scores = influence.local_tracin(trainer.train(1))
-    first = stored.query("rollout == 0")
-    assert metrics.relative_error(scores[first["row"]], first["local_tracin"]) < 1e-2
 
 
 def test_the_controls_drop_as_many_as_lif_but_not_the_same(monkeypatch):

@@ -10,6 +10,7 @@ from attrlib.results import storage
 @pytest.mark.parametrize("name", storage.names(results.STORED))
 def test_stored_results_are_complete_and_fresh(name):
     stored, today = storage.read(name, results.STORED), experiments.named(name)[name].start()
+    assert stored["miniature"], "Give the experiment a miniature."
     assert not change(stored, today), f"Run `attrlib reproduce {name} --out attrlib/results`."
     assert [record["cell"] for record in stored["records"]] == stored["cells"] == today["cells"]
     assert (results.STORED / f"{name}.json").stat().st_size < 1e6
