@@ -45,9 +45,9 @@ lint: install
 browser: install
 	$(BIN)/python -m pytest -m browser tests/book tests/course tests/slides
 
-# Builds a wheel, and tries it in a new environment on the README and a chapter of the built book.
+# Installs a wheel, then the last commit by its Git URL, and tries each on the README and a chapter of the built book.
 wheel: install
-	$(BIN)/python -m pytest -m install -k wheel tests/test_install.py
+	$(BIN)/python -m pytest -m install tests/test_install.py
 
 bench: install .venv/bench.stamp
 	$(BIN)/python -m benchmarks --save

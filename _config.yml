@@ -20,7 +20,7 @@ sphinx:
     pages: book/_ext
   config:
     # The address of this repository, as `git clone` takes it. Downloaded chapters install the library from it
-    # and, if it is https://github.com/OWNER/NAME, chapters link to Colab. See book/reference/running.md.
+    # and, if it is https://github.com/OWNER/NAME, they link back to its Pages site. See book/reference/running.md.
     attrlib_repository: ""
     # Jupyter Book's own list, less sphinx_thebe, whose script throws an error on every page.
     extensions:

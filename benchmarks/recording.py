@@ -1,15 +1,14 @@
 """What recording adds to Stable-Baselines3's own training."""
 
+lazy from stable_baselines3 import PPO
+
 from benchmarks.harness import Row, Side
+lazy from attrlib import sb3
 
 ROLLOUTS = 3
 
 
 def recording():
-    from stable_baselines3 import PPO
-
-    from attrlib import sb3
-
     def fresh():
         return PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")
 

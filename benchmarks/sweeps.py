@@ -9,6 +9,7 @@ import torch
 from attrlib import influence, metrics
 from benchmarks._cases import ACROBOT, CASES, LONG, MINIGRID, RECORDED, WIDE, part_of
 from benchmarks.harness import Row, Side
+lazy from benchmarks import _dvemb
 
 UPDATES = "our updates"
 REMOVALS = 48  # on which accuracy is measured
@@ -43,8 +44,6 @@ def against_training(case):
 
 def against_dvemb(case, form, dimensions):
     """Both are approximations, so each is held against replay-LOO and not against the other."""
-    from benchmarks import _dvemb
-
     run, target = case.window()
     rows = np.random.default_rng(0).choice(run.offsets[-1], REMOVALS, replace=False)
     truth = cache(lambda: influence.replay_loo(run, target, rows, jobs=1))

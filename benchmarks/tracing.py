@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch.func import grad, vmap
 from torch.utils.data import DataLoader, TensorDataset
+lazy from dattri.algorithm.tracin import TracInAttributor
+lazy from dattri.task import AttributionTask
 
 from attrlib import influence
 from benchmarks._cases import ACROBOT, CASES, MINIGRID, part_of
@@ -42,8 +44,6 @@ class _Slices(TensorDataset):
 
 def by_dattri(loss, weights, direction, samples, chunk):
     """It differentiates the target again for each chunk, so it gets a linear one with the same gradient."""
-    from dattri.algorithm.tracin import TracInAttributor
-    from dattri.task import AttributionTask
 
     def target(parameters, _):
         return sum(parameters[name].flatten() @ x.flatten() for name, x in direction.items())

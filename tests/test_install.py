@@ -30,13 +30,12 @@ BOOK_TOOLS = r"jupyter|sphinx|myst|docutils|ipy|nb|playwright|pytest|pypdf|markd
 
 
 class Environment:
-    """A new virtual environment, and an empty folder to work in."""
+    """A new virtual environment, and a folder to work in."""
 
     def __init__(self, folder):
         venv.create(folder / "venv", with_pip=True)
         self.bin = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
-        self.work = folder / "work"
-        self.work.mkdir()
+        self.work = folder
         # The tested versions, also for what a notebook installs.
         self.variables = {"PYTHONPATH": "", "PIP_CONSTRAINT": (ROOT / "requirements.txt").as_uri()}
 
@@ -70,12 +69,20 @@ def built(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """One for both routes, since PyTorch takes gigabytes and minutes to install."""
+    return Environment(tmp_path_factory.mktemp("user"))
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    environment = Environment(tmp_path_factory.mktemp(request.param))
+def installed(request, environment, tmp_path_factory):
+    environment.work = tmp_path_factory.mktemp(request.param)
+    environment.run("pip", "uninstall", "--yes", "attrlib", "stable-baselines3")
+    before = environment.packages()
     url = request.getfixturevalue("built").as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
     environment.install(url)
-    environment.url, environment.at_first = url, environment.packages()
+    environment.url, environment.added = url, environment.packages() - before
     return environment
 
 
@@ -86,8 +93,8 @@ def test_the_wheel_holds_the_library_and_nothing_else(built):
 
 
 def test_the_library_brings_none_of_the_books_tools(installed):
-    assert "attrlib" in installed.at_first
-    assert [name for name in installed.at_first if re.match(BOOK_TOOLS, name)] == []
+    assert "attrlib" in installed.added
+    assert [name for name in installed.added if re.match(BOOK_TOOLS, name)] == []
 
 
 def test_the_readmes_audit_runs(installed):

@@ -23,17 +23,13 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.15"
           cache: pip
       - run: make book pdf
       - run: cp _build/attrlib.pdf _build/html/
       - uses: actions/upload-pages-artifact@v4
         with:
           path: _build/html
-      - uses: actions/upload-artifact@v4
-        with:
-          name: notebooks
-          path: _build/html/notebooks
 
   deploy:
     needs: build
@@ -47,23 +43,3 @@ jobs:
     steps:
       - id: deployment
         uses: actions/deploy-pages@v4
-
-  # Colab opens a notebook from a branch on GitHub, but not from a web site. This branch is replaced each time.
-  colab:
-    needs: build
-    runs-on: ubuntu-latest
-    permissions:
-      contents: write
-    steps:
-      - uses: actions/download-artifact@v4
-        with:
-          name: notebooks
-      - env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          gh auth setup-git
-          git init --initial-branch built-notebooks
-          git add .
-          git -c user.name=github-actions -c user.email=github-actions@users.noreply.github.com \
-            commit --message "Notebooks of $GITHUB_SHA"
-          git push --force "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" built-notebooks

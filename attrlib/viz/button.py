@@ -4,6 +4,8 @@ import html
 from collections.abc import Callable
 from typing import Any
 
+lazy import ipywidgets
+
 from attrlib.arguments import checked
 from attrlib.viz.slider import live_or_static
 
@@ -24,8 +26,6 @@ class Button:
 
     def widget(self) -> Any:
         """Return the controls, the button and the output as ipywidgets."""
-        import ipywidgets
-
         return ipywidgets.interactive(
             self._work, {"manual": True, "manual_name": self._label}, **self._options
         )

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import matplotlib.pyplot as plt
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
+lazy import ipywidgets
 
 from attrlib.arguments import checked
 from attrlib.progress import progress
@@ -95,8 +96,6 @@ class Slider:
 
     def widget(self) -> Any:
         """Return the figure and its sliders as ipywidgets."""
-        import ipywidgets
-
         sliders = [
             ipywidgets.SelectionSlider(
                 options=[(text, i) for i, text in enumerate(texts)],

@@ -14,12 +14,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from prose import Prose
 from sphinx.application import Sphinx
 
-BRANCH = "built-notebooks"  # where .github/workflows/pages.yml puts them, for Colab
 FOLDED = {"hide-input", "hide-cell", "remove-input", "remove-cell"}
 
 # Always by address: the package is not on PyPI, where its name could be anybody's.
 INSTALL = """\
-# Installs what is missing, as on Colab.
+# Installs what is missing.
 from importlib.util import find_spec
 
 REPOSITORY = "{repository}"  # the address of attrlib's Git repository
@@ -39,15 +38,14 @@ ABOUT = (
 )
 
 
-def addresses(repository: str) -> tuple[str, str]:
-    """Return where GitHub Pages serves the book and where Colab opens its notebooks, or empty strings."""
+def site_of(repository: str) -> str:
+    """Return where GitHub Pages serves the book, or an empty string."""
     found = re.fullmatch(r"https://github\.com/([^/]+)/([^/]+?)(?:\.git)?/?", repository)
     if not found:
-        return "", ""
+        return ""
     owner, name = found.groups()
     host = f"{owner.lower()}.github.io"
-    site = f"https://{host}/" if name.lower() == host else f"https://{host}/{name}/"
-    return site, f"https://colab.research.google.com/github/{owner}/{name}/blob/{BRANCH}/"
+    return f"https://{host}/" if name.lower() == host else f"https://{host}/{name}/"
 
 
 def _blocks(parent: Tag) -> Iterator[Tag]:
@@ -63,9 +61,8 @@ def _blocks(parent: Tag) -> Iterator[Tag]:
 def _code(cell: nbformat.NotebookNode) -> nbformat.NotebookNode:
     if FOLDED.isdisjoint(cell.metadata.get("tags", [])):
         return new_code_cell(cell.source)
-    # Jupyter folds a cell by its metadata, and Colab by its title.
-    metadata = {"jupyter": {"source_hidden": True}, "cellView": "form"}
-    return new_code_cell(f"# @title Folded code\n{cell.source}", metadata=metadata)
+    # JupyterLab shows a folded cell's first line.
+    return new_code_cell(f"# Folded code\n{cell.source}", metadata={"jupyter": {"source_hidden": True}})
 
 
 def _cells(page: Tag, source: list[nbformat.NotebookNode], prose: Prose) -> Iterator[nbformat.NotebookNode]:
@@ -111,7 +108,7 @@ def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctr
     if not chapter or "kernelspec" not in app.env.metadata.get(name, {}):
         return
     repository = app.config.attrlib_repository
-    site, colab = addresses(repository)
+    site = site_of(repository)
     source = nbformat.read(Path(app.env.mystnb_config.output_folder, f"{name}.ipynb"), 4)
     images = {copy: Path(app.srcdir, original) for original, copy in app.builder.images.items()}
     prose = Prose(images, site and f"{site}{name}.html")
@@ -134,9 +131,8 @@ def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctr
 
     # The link holds the notebook, since from disk a browser would show a linked file and not save it.
     href = "data:application/x-ipynb+json," + quote(path.read_bytes(), safe=" ,:/=()[]{}\\$")
-    links = [f'<a href="{href}" download="{path.name}">Download as a notebook</a>']
-    links += [f'<a href="{colab}{file}">Open in Colab</a>'] if colab else []
-    offer = f'</h1>\n<p class="run-links">{" · ".join(links)}</p>'
+    link = f'<a href="{href}" download="{path.name}">Download as a notebook</a>'
+    offer = f'</h1>\n<p class="run-links">{link}</p>'
     context["body"] = context["body"].replace("</h1>", offer, 1)
     context["ipynb_source"] = f"../notebooks/{file}"  # for the theme's menu, which starts from _sources/
 

@@ -34,7 +34,7 @@ class Prose(MarkdownConverter):
             return super().process_text(el, parent_tags)
         if el.startswith("{eval}`"):  # left for JupyterLab to evaluate, unless it needs a solution's code
             return el.removeprefix("{eval}" if el.find_parent(class_="solution") else "")
-        # Colab would keep each line break, and a dollar sign would open a formula.
+        # Some notebook viewers keep each line break, and a dollar sign would open a formula.
         return super().process_text(el, parent_tags).replace("\n", " ").replace("$", r"\$")
 
     def convert_a(self, el: Tag, text: str, parent_tags: set[str]) -> str:

@@ -6,16 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+lazy from playwright.sync_api import sync_playwright
+
+lazy from book.chromium import launch
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    from book.chromium import launch
-
     with sync_playwright() as playwright:
         yield launch(playwright)
 

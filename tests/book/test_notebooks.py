@@ -88,8 +88,7 @@ def test_a_chapter_becomes_a_plain_notebook_with_links_to_its_repository(small_b
     assert "- Ada Lovelace. Notes. Taylor, 1843." in end
 
     page = BeautifulSoup((small_book.site / "book/one.html").read_bytes(), "html.parser")
-    colab = "https://colab.research.google.com/github/Owner/name/blob/built-notebooks/one.ipynb"
-    assert page.find("a", string="Open in Colab")["href"] == colab
+    assert [link["download"] for link in page.select(".run-links a")] == ["one.ipynb"]
 
 
 @pytest.mark.browser
