@@ -5,12 +5,15 @@ A table of curves has a row for each evaluation, with ``seed``, ``env_steps`` an
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
+
+from attrlib.arguments import checked
 
 
 class Interval(NamedTuple):
@@ -30,9 +33,10 @@ class Interval(NamedTuple):
         return f"{self.mean:{spec}} ({self.low:{spec}} to {self.high:{spec}})".replace("-", "−")
 
 
+@checked
 def runs(
     curves: pd.DataFrame,
-    by: Sequence[str] = ("env", "method"),
+    by: str | Sequence[str] = ("env", "method"),
     threshold: float | Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
     """Return a row for each run, which the columns ``by`` and ``seed`` identify.
@@ -47,6 +51,10 @@ def runs(
     A run may fall back, so ``stayed`` and ``steps_to_stay`` say the same of getting there for good.
     """
     keys, rows = _checked(curves, by), []
+    if isinstance(threshold, Mapping):
+        envs = curves["env"].unique().tolist() if "env" in curves else []
+        if not envs or not all(isinstance(threshold.get(env), Real) for env in envs):
+            raise ValueError(f"threshold needs a number for each value of the column env, {envs}.")
     for key, run in curves.sort_values("env_steps").groupby(keys, dropna=False):
         steps, returns, last = run["env_steps"].to_numpy(), run["mean_return"].to_numpy(), run.iloc[-1]
         row = dict(zip(keys, key, strict=True))
@@ -65,6 +73,7 @@ def runs(
     return pd.DataFrame(rows)
 
 
+@checked
 def bands(curves: pd.DataFrame, by: str = "method") -> pd.DataFrame:
     """Return the ``mean`` return over seeds and its standard ``error``, by ``by`` and ``env_steps``.
 
@@ -75,6 +84,7 @@ def bands(curves: pd.DataFrame, by: str = "method") -> pd.DataFrame:
     return groups.agg(mean="mean", error="sem").reset_index()
 
 
+@checked
 def interval(values: ArrayLike) -> Interval:
     """Return the mean with Student's t interval. With few seeds, a bootstrap would be too narrow."""
     x = np.asarray(values, dtype=float)
@@ -85,11 +95,17 @@ def interval(values: ArrayLike) -> Interval:
     return Interval(mean, mean - half, mean + half, n)
 
 
+@checked
 def paired(table: pd.DataFrame, first: Any, second: Any, column: str = "auc", by: str = "method") -> Interval:
     """Return ``first`` minus ``second``, two values of the column ``by``, over the seeds that both have.
 
     ``table`` is what `runs` returns, for one env.
     """
+    _require(table, [by, "seed", column])
+    if table[column].dtype.kind not in "biuf":
+        raise ValueError(f"column must name a column of numbers, not {column!r}.")
+    if not (np.isscalar(first) and np.isscalar(second)):
+        raise ValueError(f"first and second must each be one value of {by}, not {first!r} and {second!r}.")
     sides = [table[table[by] == name].set_index("seed")[column] for name in (first, second)]
     if any(side.index.has_duplicates for side in sides):
         raise ValueError(f"A seed has several runs with the same {by}. Select one env and one setting first.")
@@ -99,13 +115,22 @@ def paired(table: pd.DataFrame, first: Any, second: Any, column: str = "auc", by
     return interval(sides[0][shared].astype(float) - sides[1][shared].astype(float))
 
 
+def _require(table: pd.DataFrame, columns: list[str]) -> None:
+    if missing := [name for name in columns if name not in table]:
+        raise ValueError(f"The rows lack the columns {missing}. Add them with `assign`, or name others.")
+
+
 def _checked(curves: pd.DataFrame, by: Sequence[str]) -> list[str]:
     """The columns that identify a run."""
     keys = [*([by] if isinstance(by, str) else by), "seed"]
-    if missing := [name for name in [*keys, "env_steps", "mean_return"] if name not in curves]:
-        raise ValueError(f"The curves lack the columns {missing}. Add them with `assign`, or change `by`.")
-    if curves.empty or not np.isfinite(curves["mean_return"]).all():
-        raise ValueError("The curves need at least one row, and a finite mean_return in each.")
+    _require(curves, [*keys, "env_steps", "mean_return"])
+    numbers = curves[["env_steps", "mean_return"]]
+    if (
+        curves.empty
+        or any(x.kind not in "iuf" for x in numbers.dtypes)
+        or not np.isfinite(numbers).all(axis=None)
+    ):
+        raise ValueError("The curves need at least one row, with finite env_steps and mean_return in each.")
     if curves.duplicated([*keys, "env_steps"]).any():
         raise ValueError(f"Several runs have the same {keys}. Select one env and setting, or change `by`.")
     return keys

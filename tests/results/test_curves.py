@@ -75,6 +75,16 @@ def test_bad_input_is_named():
         (lambda: curves.paired(curves.runs(two_envs), "lif", "lif"), "one env"),
         (lambda: curves.paired(curves.runs(curve([1.0])), "lif", "LIF"), r"share no seed.*\['lif'\]"),
         (lambda: curves.interval([]), "non-empty"),
+        (lambda: curves.interval({"a": 1}), "values must be"),
+        (lambda: curves.runs([1.0]), "curves must be"),
+        (lambda: curves.runs(curve(["high"])), "finite"),
+        (lambda: curves.runs(two_envs, by=3), "by must be"),
+        (lambda: curves.runs(two_envs, threshold="high"), "threshold must be"),
+        (lambda: curves.runs(two_envs, threshold={"room": 1}), "threshold needs.*arm"),
+        (lambda: curves.bands(two_envs, by=["env"]), "by must be"),
+        (lambda: curves.paired(two_envs, "lif", "lif"), r"lack the columns \['auc'\]"),
+        (lambda: curves.paired(curves.runs(two_envs), "lif", "lif", "env"), "column of numbers"),
+        (lambda: curves.paired(curves.runs(two_envs), ["lif"], "lif"), "one value of method"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
