@@ -26,6 +26,7 @@ TABLE = {
     "lif_better": ("lif_curves:BETTER", "The default LIF, tuned IIF and tuned PPO, on three envs"),
     "lif_ablation": ("lif_ablation:EXPERIMENT", "The default LIF without each of its parts"),
     "lif_diagnosis": ("lif_diagnosis:EXPERIMENT", "Predicted, replayed and real gains in LIF's windows"),
+    "lif_windows": ("lif_windows:EXPERIMENT", "Each window of LIF, with and without the refresh"),
     "lqr_accuracy": ("lqr_accuracy:EXPERIMENT", "IF1 and IF2 against exact leave-one-out"),
     "lqr_faults": ("lqr_faults:EXPERIMENT", "The audit's detection of planted faults, by kind and size"),
     "lqr_collection": ("lqr_collection:EXPERIMENT", "Active against random choice of the next run"),

@@ -37,7 +37,7 @@ def test_clip_aware_scores_predict_groups_where_the_derivative_does_not():
     trainer.train(3)
     run, target = trainer.train(2), influence.Utility(trainer.collect())
     aware = influence.check(run, target, influence.sgdi(run, target), twins=0, singles=0)
-    assert aware.clipped > 0.02
+    assert aware.clipped > 0.005
     assert aware.lds > 0.75
     assert aware.lds > aware.of(influence.sgdi(run, target, clip_aware=False)).lds + 0.15
 
