@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.func import functional_call
 
-from attrlib.ppo.curriculum import Minibatches
+from attrlib.ppo.minibatches import Minibatches
 
 
 class PlainLoss(nn.Module):

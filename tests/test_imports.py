@@ -15,7 +15,9 @@ MODULES = {
 LAYERS = [
     {"arguments"},
     {"_acrobot", "environment", "files", "metrics", "progress"},
-    {"lqr", "ppo", "results"},
+    {"_torch"},
+    {"lqr", "results", "training"},
+    {"ppo"},
     {"influence", "sb3"},
     {"filtering"},
     {"viz"},

@@ -1,9 +1,8 @@
 """Training that drops its own most harmful data."""
 
-from attrlib.filtering.blocks import pointwise_sgdi
 from attrlib.filtering.curves import Stopped, default_evaluator, unfiltered
-from attrlib.filtering.local import iif
-from attrlib.filtering.lookahead import lif
+from attrlib.filtering.iif import iif
+from attrlib.filtering.lif import lif, pointwise_sgdi
 from attrlib.filtering.refreshing import refresh
 from attrlib.filtering.replaying import retrain
 from attrlib.filtering.rule import keep

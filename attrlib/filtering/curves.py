@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
 from torch import Tensor
 
 from attrlib import ppo
-from attrlib.influence.sweep import SweepOverflow
-from attrlib.ppo.checks import require_count
+from attrlib.arguments import checked
 from attrlib.progress import progress
+from attrlib.training.checks import require_count
 
-Weights = dict[str, Tensor]
-Evaluator = Callable[[Weights], float]
+type Weights = dict[str, Tensor]
+type Evaluator = Callable[[Weights], float]
 COLUMNS = ["rollout", "env_steps", "mean_return", "discarded", "replayed_return"]
 
 
@@ -28,20 +29,19 @@ class Moment(NamedTuple):
 
 
 class Stopped(ValueError):
-    """Training diverged, or its scores overflowed. `curve` holds the rollouts that were finished."""
+    """Training could not go on, as when it diverges. `curve` holds the rollouts that were finished."""
 
     curve: pd.DataFrame
 
 
+@checked
 def default_evaluator(trainer: ppo.Trainer, episodes: int = 100) -> Evaluator:
     """The exact return in an empty MiniGrid room with a fixed start, or else the mean of some episodes."""
-    if (
-        isinstance(trainer.env, str)
-        and trainer.env.startswith("MiniGrid-Empty")
-        and "Random" not in trainer.env
-    ):
-        room = ppo.GridWorld(trainer.env)
-        return lambda weights: room.expected_return(trainer, weights)
+    require_count("episodes", episodes)
+    if type(trainer.envs[0].unwrapped).__name__ == "EmptyEnv":
+        with suppress(ValueError):  # a random start, or a wrapper that changes the task
+            room = ppo.GridWorld(trainer.env)
+            return lambda weights: room.expected_return(trainer, weights)
     return lambda weights: float(ppo.evaluate(trainer, episodes, weights=weights, seed=trainer.seed).mean())
 
 
@@ -59,13 +59,18 @@ def curve(
             if moment.replayed is not None:
                 replayed = held if moment.replayed is moment.held else evaluate(moment.replayed)
             rows.append((rollout, moment.env_steps, held, moment.discarded, replayed))
-    except (ppo.Diverged, SweepOverflow) as error:
+    except ValueError as error:
         stopped = Stopped(f"{error} The curve so far is this error's `curve`.")
         stopped.curve = pd.DataFrame(rows, columns=COLUMNS)
         raise stopped from error
+    except BaseException as error:
+        error.curve = pd.DataFrame(rows, columns=COLUMNS)  # type: ignore[attr-defined]
+        error.add_note("The curve so far is this error's `curve` (sys.last_exc.curve).")
+        raise
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+@checked
 def unfiltered(trainer: ppo.Trainer, rollouts: int, *, evaluate: Evaluator | None = None) -> pd.DataFrame:
     """Plain PPO, with its learning curve: a row a rollout, with `env_steps` and `mean_return`.
 

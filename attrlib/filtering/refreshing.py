@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from attrlib import ppo
+from attrlib.arguments import checked
 from attrlib.ppo.buffer import generalised_advantages
 from attrlib.ppo.rollouts import evaluate_buffer
 
@@ -15,6 +16,7 @@ def with_log_probs(trainer: ppo.Trainer, buffer: ppo.Buffer) -> ppo.Buffer:
     return replace(buffer, log_probs=now.log_prob.numpy())
 
 
+@checked
 def refresh(trainer: ppo.Trainer, buffer: ppo.Buffer) -> ppo.Buffer:
     """The buffer with the present policy's log-probabilities, and the present critic's advantages.
 

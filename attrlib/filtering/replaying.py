@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attrlib import ppo
+from attrlib.arguments import checked
 from attrlib.filtering.curves import Weights
 from attrlib.filtering.refreshing import with_log_probs
-from attrlib.ppo.checks import as_weights
+from attrlib.training.checks import as_weights
 
-Refresh = Callable[[ppo.Trainer, ppo.Buffer], ppo.Buffer]
+type Refresh = Callable[[ppo.Trainer, ppo.Buffer], ppo.Buffer]
 
 
 def train_through(
@@ -21,13 +22,8 @@ def train_through(
     weights: Sequence[np.ndarray] | None = None,
 ) -> ppo.Run:
     """Refresh each buffer in turn and learn from it, on its plan. The run holds the refreshed buffers."""
-    checkpoints, fresh = [trainer.state], []
-    for i, (buffer, plan) in enumerate(zip(buffers, plans, strict=True)):
-        fresh.append(refresh(trainer, buffer))
-        trainer.learn(fresh[-1], plan, None if weights is None else weights[i])
-        checkpoints.append(trainer.state)
-    curriculum = [step._replace(rollout=i) for i, plan in enumerate(plans) for step in plan]
-    return ppo.Run(trainer.update, checkpoints, fresh, curriculum, trainer.config.normalize_advantage)
+    each = zip(buffers, plans, weights or [None] * len(plans), strict=True)
+    return ppo.Run.joined([trainer.learn(refresh(trainer, buffer), plan, own) for buffer, plan, own in each])
 
 
 def by_rollout(run: ppo.Run, values: np.ndarray) -> list[np.ndarray]:
@@ -35,6 +31,7 @@ def by_rollout(run: ppo.Run, values: np.ndarray) -> list[np.ndarray]:
     return np.split(values, run.offsets[run.first_steps[1:-1]])
 
 
+@checked
 def retrain(
     trainer: ppo.Trainer, run: ppo.Run, weights: ArrayLike, refresh: Refresh = with_log_probs
 ) -> list[Weights]:
@@ -44,7 +41,8 @@ def retrain(
     stay where they are. Unlike `influence.replay`, each rollout first replaces the stored log-probabilities
     with those of the policy as it then stands. With `refresh=filtering.refresh`, the advantages follow too.
     """
-    shares = by_rollout(run, as_weights(weights, run.offsets[-1], ndim=1))
+    flat = as_weights(weights, run.offsets[-1], ndim=1)
+    shares = by_rollout(run, flat if run.weights is None else flat * run.weights)
     plans = [run.window(rollout, 1).curriculum for rollout in range(len(run.buffers))]
     before, steps = trainer.state, trainer.steps
     trainer.state, trainer.steps = run.checkpoints[0], steps - len(run.curriculum)

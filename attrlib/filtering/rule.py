@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attrlib import ppo
+from attrlib.arguments import checked
 from attrlib.influence.targets import Target
 
-Scorer = Callable[[ppo.Run, Target], np.ndarray]
+type Scorer = Callable[[ppo.Run, Target], np.ndarray]
 
 
+@checked
 def keep(scores: ArrayLike, discard: float) -> np.ndarray:
     """A mask that drops the lowest fraction `discard` of the *negative* scores, rounded down.
 

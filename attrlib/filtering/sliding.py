@@ -3,27 +3,31 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from attrlib import ppo
+from attrlib import influence, ppo
+from attrlib.arguments import checked
 from attrlib.filtering.curves import Moment
 from attrlib.filtering.refreshing import refresh, with_log_probs
 from attrlib.filtering.replaying import Refresh, retrain, train_through
 from attrlib.filtering.rule import Scorer, keep
-from attrlib.influence.replayer import map_state
 from attrlib.influence.targets import Probe, Target
 from attrlib.influence.totals import as_scores
 from attrlib.ppo.rollouts import evaluate_buffer
+from attrlib.training.optimisers import map_state
 
+TRACIN = partial(influence.tracin, paper=True)
 SHARES = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)  # of the way from the lookahead policy to the replayed one
 LARGEST_RATIO = 2.0
 LARGEST_KL = 0.1  # from the policy that collected the newest buffer to the lookahead policy
 LEAST_PACE = 2**-6
 
 
+@checked
 def hindsight(trainer: ppo.Trainer, buffers: Sequence[ppo.Buffer], refresh: Refresh = refresh) -> Target:
     """The target `f = mean(log π(a | s) · ρ (A - Ā))`, pooled over `buffers` as they were collected.
 
@@ -32,6 +36,8 @@ def hindsight(trainer: ppo.Trainer, buffers: Sequence[ppo.Buffer], refresh: Refr
     2, and Ā is the buffer's ρ-weighted mean.
     """
     buffers, factors = list(buffers), []
+    if not buffers:
+        raise ValueError("buffers is empty. Pass a run's buffers.")
     for buffer in buffers:
         now = refresh(trainer, buffer)
         ratio = np.exp(np.minimum(now.log_probs.astype(float) - buffer.log_probs, math.log(LARGEST_RATIO)))
@@ -45,6 +51,7 @@ def hindsight(trainer: ppo.Trainer, buffers: Sequence[ppo.Buffer], refresh: Refr
     return target
 
 
+@checked
 def trust(
     trainer: ppo.Trainer, lookahead: ppo.State, judge: ppo.Buffer, shares: Sequence[float] = SHARES
 ) -> float:

@@ -1,13 +1,13 @@
 """Which occurrences made a policy better or worse? Positive means helpful, everywhere."""
 
-from attrlib.influence.checking import Check, check
+from attrlib.influence.check import Check, check
 from attrlib.influence.clipping import overshoot
 from attrlib.influence.recollection import recollect, recollect_effect, recollect_loo
-from attrlib.influence.replays import replay, replay_effect, replay_loo
-from attrlib.influence.sgd_influence import sgdi
+from attrlib.influence.replay import replay, replay_effect, replay_loo
+from attrlib.influence.sgdi import sgdi
 from attrlib.influence.targets import Action, Probe, Utility
 from attrlib.influence.totals import top_episodes, total
-from attrlib.influence.tracing import local_tracin, tracin
+from attrlib.influence.tracin import local_tracin, tracin
 
 __all__ = [
     "Action",

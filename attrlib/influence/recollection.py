@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from attrlib.arguments import checked
 from attrlib.influence.replayer import Replayer
 from attrlib.influence.targets import Target, measure
 from attrlib.ppo import Run, Trainer
-from attrlib.ppo.checks import as_indices, as_weights, require_count
 from attrlib.ppo.envs import make_another
 from attrlib.progress import progress
+from attrlib.training.checks import as_indices, as_weights, require_count
 
 
+@checked
 def recollect(trainer: Trainer, run: Run, weights: ArrayLike | None = None) -> dict[str, Tensor]:
     """The final state dict when `run` is trained again under `weights`, in float64, on new rollouts.
 
@@ -27,6 +29,7 @@ def recollect(trainer: Trainer, run: Run, weights: ArrayLike | None = None) -> d
     return Recollector(trainer, run)(weights).state_dict()
 
 
+@checked
 def recollect_loo(trainer: Trainer, run: Run, target: Target, rows: ArrayLike) -> np.ndarray:
     """Recollection leave-one-out (equation 3): `f(all) - f(without)` for each of these rows, one at a time.
 
@@ -38,6 +41,7 @@ def recollect_loo(trainer: Trainer, run: Run, target: Target, rows: ArrayLike) -
     return Recollector(trainer, run).effects(target, (everything != row for row in chosen), len(chosen))
 
 
+@checked
 def recollect_effect(
     trainer: Trainer, run: Run, target: Target, weights: ArrayLike, *, future: int = 0
 ) -> np.ndarray:
@@ -70,10 +74,7 @@ class Recollector:
         )
 
     def __call__(self, weights: ArrayLike | None = None, first: int = 0, future: int = 0) -> Run:
-        """The buffers and checkpoints that `weights` lead to, from the recorded start of rollout `first`.
-
-        As with `Trainer.learn`, the run that it returns does not hold the weights.
-        """
+        """The buffers and checkpoints that `weights` lead to, from the recorded start of rollout `first`."""
         require_count("future", future, least=0)
         run, twin, edges = self.run, self._twin, self._edges
         flat = np.ones(edges[-1]) if weights is None else as_weights(weights, edges[-1], ndim=1)
@@ -85,15 +86,15 @@ class Recollector:
             streams = np.random.default_rng([twin.seed, position.timesteps, future])
             noise, *resets = streams.spawn(1 + len(position.resets))
             position = replace(position, noise=noise, resets=resets)
-        checkpoints, buffers = [self.replayer.checkpoint(first)], []
-        twin.restore(replace(origin, state=checkpoints[0], position=position, steps=run.origins[first].steps))
+        start, parts = self.replayer.checkpoint(first), []
+        twin.restore(replace(origin, state=start, position=position, steps=run.origins[first].steps))
         for rollout in range(first, len(run.buffers)):
-            buffers.append(run.buffers[first] if rollout == first else twin.collect())
-            twin.learn(
-                buffers[-1], run.window(rollout, 1).curriculum, flat[edges[rollout] : edges[rollout + 1]]
+            buffer, steps = (
+                run.buffers[first] if rollout == first else twin.collect(),
+                run.window(rollout, 1).curriculum,
             )
-            checkpoints.append(twin.state)
-        return replace(window, update=twin.update, checkpoints=checkpoints, buffers=buffers, origins=[])
+            parts.append(twin.learn(buffer, steps, flat[edges[rollout] : edges[rollout + 1]]))
+        return Run.joined(parts)
 
     def effects(self, target: Target, table: Iterable[np.ndarray], count: int, future: int = 0) -> np.ndarray:
         """The effects of `count` vectors of weights. Each starts at the first rollout that it changes."""

@@ -1,7 +1,6 @@
 """A run made ready to be done again: at a chosen precision, on a chosen device, and no larger than needed."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -12,15 +11,21 @@ from torch import Tensor
 from torch.func import vmap
 from torch.utils._pytree import tree_map
 
-from attrlib.influence.targets import Probe, Target, measure
-from attrlib.ppo import Minibatch, Run, State
-from attrlib.ppo.curriculum import Minibatches
-from attrlib.ppo.observations import each
-from attrlib.ppo.tape import taped
+from attrlib._torch.dependence import sources
+from attrlib._torch.tape import taped
+from attrlib.influence.targets import Probe, Target, gradient, measure
+from attrlib.ppo import Policy
+from attrlib.training import Run, State
+from attrlib.training.model import constants
+from attrlib.training.optimisers import map_state
 
-Device = str | torch.device
+type Device = str | torch.device
 MEMORY = 2**30
 """The default budget, in bytes, for the states that a replay or a sweep holds."""
+
+
+class SweepOverflow(ValueError):
+    """The derivative grew past the largest floating-point number."""
 
 
 class Replayer:
@@ -33,19 +38,41 @@ class Replayer:
         dtype: torch.dtype = torch.float64,
         device: Device = "cpu",
     ) -> None:
+        if dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
         try:
             place = torch.zeros(1, dtype=dtype, device=device).device
         except (AssertionError, RuntimeError, TypeError) as error:
             raise ValueError(f"Cannot compute in {dtype} on the device {device!r}: {error}") from error
-        self.run, self.steps = run, len(run.curriculum)
-        frozen = _idle_critic(run, target) if target is not None else []
-        self.policy = run.update.policy
-        if frozen or (dtype, place) != (self.policy.dtype, self.policy.device):
-            self.policy = self.policy.to(dtype, place, frozen)
-        loss = replace(run.update.loss, vf_coef=0.0) if frozen else run.update.loss
+        run.require_same_loss()
+        self.run, self.steps, self.update = run, len(run.curriculum), run.update
+        self.policy = recorded = run.update.policy
+        critic = _separate_critic(run) if target is not None else set()
+        if critic or (dtype, place) != (recorded.dtype, recorded.device):
+            self.policy = recorded.to(dtype, place, critic)
+        if target is not None and self._reads(target, critic):
+            self.policy, critic = recorded.to(dtype, place), set()
+        loss = replace(run.update.loss, vf_coef=0.0) if critic else run.update.loss
         self.update = replace(run.update, policy=self.policy, loss=loss)
-        self._minibatches: dict[int, Minibatches] = {}
+        self.scored: Any = None
+        """The loss that TracIn scores, if not the run's own."""
+        self._minibatches: dict[int, Sequence] = {}
+        self._batchable = True
         self._advance = self.per_step(self.update)
+
+    def _reads(self, target: Target, names: set[str]) -> bool:
+        """Whether the target can depend on these frozen tensors. One that is of no use is refused."""
+        probe, values = self.probe(self.checkpoint(-1).parameters), []
+        frozen = constants(self.policy.module, ())
+        named = {"": probe.parameters} | {name: frozen[name] for name in names}
+        (read,) = sources(lambda: values.append(measure(target, probe)) or values, named)  # type: ignore[func-returns-value]
+        if not values[0].isfinite():
+            raise ValueError("The target is NaN or infinite at the end of the run.")
+        if not read:
+            raise ValueError(
+                "The target does not depend on its argument. It must use that, not your own network."
+            )
+        return bool(read & names)
 
     def checkpoint(self, rollout: int) -> State:
         """The recorded state before a rollout."""
@@ -59,20 +86,18 @@ class Replayer:
 
         return map_state(convert, self.run.checkpoints[rollout])
 
-    def minibatches(self, rollout: int) -> Minibatches:
+    def minibatches(self, rollout: int) -> Any:
         """A rollout's minibatches, made once."""
         if rollout not in self._minibatches:
-            run = self.run
-            steps = run.curriculum[run.first_steps[rollout] : run.first_steps[rollout + 1]]
-            self._minibatches[rollout] = Minibatches(
-                self.policy, run.buffers[rollout], steps, run.normalize_advantage
-            )
+            self._minibatches[rollout] = self.run.minibatches(rollout, self.policy)
         return self._minibatches[rollout]
 
-    def batch(self, step: int) -> Minibatch:
-        """The step's minibatch."""
-        rollout = self.run.curriculum[step].rollout
-        return self.minibatches(rollout)[step - self.run.first_steps[rollout]]
+    def batch(self, step: int) -> Any:
+        """The step's minibatch, with its settings."""
+        run, rollout = self.run, self.run.curriculum[step].rollout
+        batch = self.minibatches(rollout)[step - run.first_steps[rollout]]
+        varied = run.settings or run.weights is not None
+        return batch._replace(settings=run.settings_at(step, self.policy)) if varied else batch
 
     def step_of(self, rows: Any) -> Any:
         """The step to which each row of `run.occurrences` belongs."""
@@ -82,9 +107,7 @@ class Replayer:
         """The step's rows of `run.occurrences`."""
         return slice(*self.run.offsets[step : step + 2])
 
-    def per_step(
-        self, function: Callable[[Any, Minibatch, Tensor], Any]
-    ) -> Callable[[Any, int, Tensor], Any]:
+    def per_step(self, function: Callable[[Any, Any, Tensor], Any]) -> Callable[[Any, int, Tensor], Any]:
         """Turn `function(states, minibatch, weights)` into a fast function of `(states, step, all weights)`.
 
         If the weights have shape (K, occurrences), the states are a stack of K too, and share the minibatch.
@@ -96,12 +119,11 @@ class Replayer:
             batch = self.batch(step)
             if weights.ndim == 1:
                 return single(states, batch, own)
-            try:
-                return stacked(states, batch, own)
-            except RuntimeError as error:
-                if not str(error).startswith("vmap:"):
-                    raise
-            # The policy branches on values that differ between the replays, so they take turns.
+            if self._batchable:
+                try:
+                    return stacked(states, batch, own)
+                except RuntimeError:  # as when the policy branches on its values: the replays take turns
+                    self._batchable = False
             results = [single(tree_map(itemgetter(k), states), batch, own[k]) for k in range(len(own))]
             return tree_map(lambda *members: torch.stack(members), *results)
 
@@ -124,11 +146,43 @@ class Replayer:
 
     def ones(self) -> Tensor:
         """The weights of the run as it was."""
-        return self.policy.tensor(np.ones(self.run.offsets[-1]))
+        return torch.ones(self.run.offsets[-1], dtype=self.policy.dtype, device=self.policy.device)
 
     def probe(self, parameters: Tensor) -> Probe:
         """What a target is given at these parameters."""
         return Probe(self.policy, parameters, self.run.buffers[0])
+
+    def gradient(self, target: Target, end: State, weights: Tensor) -> State:
+        """The target's gradient by the state, or stack of states, that ends the replay under `weights`."""
+        self.require_finite(end, weights)
+        slopes = [gradient(target, self.probe(parameters)) for parameters in torch.atleast_2d(end.parameters)]
+        return map_state(torch.zeros_like, end)._replace(
+            parameters=torch.stack(slopes).view_as(end.parameters)
+        )
+
+    def finite_scores(self, scores: Tensor) -> np.ndarray:
+        """A sweep's scores as an array, unless it overflowed."""
+        result = scores.cpu().numpy().astype(np.float64)
+        if not (finite := np.isfinite(np.atleast_2d(result)).all(0)).all():
+            raise SweepOverflow(
+                f"The backward sweep overflowed at step {self.step_of(np.flatnonzero(~finite)[-1])}: "
+                "training is too unstable for so long a horizon. Use a window that starts after that step."
+            )
+        return result
+
+    def require_faithful(self) -> None:
+        """Refuse a run whose first rollout misses its checkpoint by far more than a 1% jitter explains."""
+        rollout, ones = self.run.curriculum[0].rollout, self.ones()
+        (start, end), last = map(self.checkpoint, (rollout, rollout + 1)), self.run.steps_of(rollout).stop
+        ours = self.advance(start, ones, 0, last).parameters
+        miss, move = (ours - end.parameters).norm(), (start.parameters - end.parameters).norm()
+        if miss > 0.02 * move:
+            jitter = self.policy.tensor(np.random.default_rng(0).normal(1, 0.01, len(ones)))
+            if miss > 5 * (self.advance(start, jitter, 0, last).parameters - ours).norm():
+                raise ValueError(
+                    f"This run does not replay itself: rollout {rollout} misses its recorded end by "
+                    f"{miss / move:.0%} of its move, so no effect measured on it is true. Record it again."
+                )
 
     def require_finite(self, end: State, weights: Tensor) -> None:
         """If the replay under `weights` ended in NaN, find the step at which it went wrong."""
@@ -144,34 +198,20 @@ class Replayer:
         )
 
 
-def map_state(function: Callable[..., Tensor], *states: State) -> State:
-    """Apply `function` to the states' parameters, and to each of their moments."""
-    moments = zip(*(state.moments for state in states), strict=True)
-    return State(function(*(state.parameters for state in states)), tuple(function(*m) for m in moments))
-
-
 def size_of(state: State) -> int:
     """The bytes in a state."""
     return sum(x.nbytes for x in (state.parameters, *state.moments))
 
 
-def _idle_critic(run: Run, target: Target) -> list[str]:
-    """The critic's tensors, if nothing ties them to the actor or to the target.
-
-    A tensor filled with NaN spoils every output that depends on it, even where the gradient happens to be 0.
-    """
+def _separate_critic(run: Run) -> set[str]:
+    """The critic's tensors, if nothing in training ties them to the actor's, as one gradient norm would."""
     policy, buffer = run.update.policy, run.buffers[0]
-    intact = policy.unflatten(run.checkpoints[-1].parameters)
-
-    def spoil(names: Any) -> Probe:
-        tensors = {name: x * math.nan if name in names else x for name, x in intact.items()}
-        return Probe(policy, policy.flatten(tensors), buffer)
-
-    if not measure(target, spoil([])).isfinite():
-        raise ValueError("The target is NaN or infinite at the end of the run.")
-    if run.update.max_grad_norm is not None:  # one norm for both gradients ties them together
-        return []
-    sample = each(lambda x: x[:2], buffer.observations), buffer.actions[:2]
-    critic = [name for name in intact if torch.cat(spoil([name])(*sample)[:2]).isfinite().all()]
-    separate = spoil(set(intact) - set(critic))(*sample).value.isfinite().all()
-    return critic if separate and measure(target, spoil(critic)).isfinite() else []
+    if (
+        not isinstance(policy, Policy)
+        or run.update.max_grad_norm is not None
+        or "max_grad_norm" in run.settings
+    ):
+        return set()
+    actor = policy.tensors_of("log_prob", buffer) | policy.tensors_of("entropy", buffer)
+    critic = policy.tensors_of("value", buffer)
+    return critic if actor and actor.isdisjoint(critic) else set()

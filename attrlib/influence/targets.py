@@ -13,8 +13,8 @@ from torch import Tensor
 
 from attrlib.influence.products import pull
 from attrlib.ppo import Buffer, Evaluation, Policy
-from attrlib.ppo.observations import Observations, each, parts
-from attrlib.ppo.rollouts import evaluate_buffer
+from attrlib.ppo.observations import Observations, bounds, each, parts
+from attrlib.ppo.rollouts import evaluate_buffer, evaluate_chunks
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,8 @@ class Probe:
                 f"The target has {len(parts(observations)[0])} observations for {len(actions)} actions."
             )
         self._require_known(actions)
-        return self.policy(
-            self.parameters, each(self.policy.tensor, observations), self.policy.tensor(actions)
-        )
+        self._require_inside(observations, "iu")
+        return evaluate_chunks(self.policy, self.parameters, observations, actions)
 
     def on(self, buffer: Buffer) -> Evaluation:
         """The same for each record of a buffer."""
@@ -45,14 +44,38 @@ class Probe:
 
     def checked(self, buffer: Buffer) -> Buffer:
         """The buffer, unless it comes from other spaces than the run's."""
+        if not isinstance(buffer, Buffer):
+            raise ValueError(f"Expected a buffer, such as run.buffers[-1], not {reprlib.repr(buffer)}.")
         self._conform("observations", each(lambda x: x[:1], buffer.observations), self.like.observations)
+        self._require_inside(buffer.observations, "i")
         self._require_known(self._conform("actions", buffer.actions, self.like.actions))
         return buffer
 
     def _require_known(self, actions: np.ndarray) -> None:
         space = self.policy.action_space
-        if isinstance(space, spaces.Discrete) and not ((actions >= 0) & (actions < space.n)).all():
-            raise ValueError(f"The target has an action out of range: the run's are 0 to {space.n - 1}.")
+        if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+            low, high = bounds(space)
+            if ((actions < low) | (actions > high)).any():
+                raise ValueError(f"The target has an action out of range: the run's are {low} to {high}.")
+
+    def _require_inside(self, observations: Observations, kinds: str) -> None:
+        """Refuse an observation outside the space, in the parts whose type is of these `kinds`."""
+        limits, known = self.policy.bounds, self.like.observations
+        if limits is None:
+            return
+        trios = [(observations[k], known[k], limits[k]) for k in known] if isinstance(known, dict) else None
+        for given, seen, (low, high) in trios or [(observations, known, limits)]:
+            if seen.dtype.kind in kinds and given.size == len(given) * low.size:
+                given, seen = (x.reshape(len(x), *low.shape) for x in (given, seen))
+                slack = 1e-6 * (1 + abs(given)) if seen.dtype.kind == "f" else 0
+                outside = ~((low <= given + slack) & (given - slack <= high))
+                # Normalised observations leave their declared space, which then says nothing.
+                if outside.any() and ((low <= seen) & (seen <= high)).all():
+                    place = tuple(np.argwhere(outside)[0])
+                    raise ValueError(
+                        f"The target has an observation outside the run's space: {given[place]} is not "
+                        f"between {low[place[1:]]} and {high[place[1:]]}."
+                    )
 
     def _conform(self, name: str, given: Any, known: Any) -> Any:
         """`given` in the shape and type of `known`, if that changes no value."""
@@ -63,6 +86,8 @@ class Probe:
             same_shape = [n for n in given.shape[1:] if n != 1] == [n for n in known.shape[1:] if n != 1]
             if (
                 given.ndim
+                and given.dtype.kind in "biuf"
+                and np.isfinite(given).all()
                 and same_shape
                 and (known.dtype.kind == "f" or (given.astype(known.dtype) == given).all())
             ):
@@ -78,7 +103,8 @@ class Probe:
         )
 
 
-Target = Callable[[Probe], Tensor]
+type Target = Callable[[Any], Tensor]
+"""A function of a `Probe` for a run of PPO, or of the module for a run from a `Recorder`."""
 
 
 @dataclass(frozen=True)
@@ -133,16 +159,20 @@ class Action:
     action: Any
 
     def __call__(self, policy: Probe) -> Tensor:
-        return policy(each(lambda x: np.asarray(x)[None], self.observation), [self.action]).log_prob[0]
+        observations = each(lambda x: np.asarray(x)[None], self.observation)
+        log_prob = policy(observations, [self.action]).log_prob[0]
+        policy._require_inside(observations, "f")
+        return log_prob
 
 
 def measure(target: Target, probe: Probe) -> Tensor:
     """The target's value, checked to be one number."""
-    if not callable(target):
-        raise ValueError(
-            f"A target is a function of the policy, not a {type(target).__name__}. Wrap a buffer in Utility."
-        )
-    value = target(probe)
+    if isinstance(probe.policy, Policy):
+        value = target(probe)
+    elif isinstance(target, (Utility, Action)):
+        raise ValueError(f"{type(target).__name__} needs a run of PPO. Here, write a function of the model.")
+    else:
+        value = probe.policy.call(probe.parameters, target)
     if not isinstance(value, Tensor) or value.numel() != 1:
         raise ValueError(
             "A target must return one number as a torch tensor, so that it can be differentiated."
@@ -152,16 +182,21 @@ def measure(target: Target, probe: Probe) -> Tensor:
 
 def gradient(target: Target, probe: Probe) -> Tensor:
     """The target's gradient by the parameters."""
-    if type(target) is Utility:  # linear in the log-probabilities, so one taped product does it
+    if type(target) is Utility and isinstance(probe.policy, Policy):
+        # linear in the log-probabilities, so one taped product does it
         slopes = [pull(probe.policy, probe.parameters, probe.checked(b), f) for b, f in target.terms]
         result = torch.stack(slopes).sum(0)
     else:
         with torch.enable_grad():
             parameters = probe.parameters.detach().requires_grad_()
             value = measure(target, Probe(probe.policy, parameters, probe.like))
-            if not value.requires_grad:
-                raise ValueError("The target does not depend differentiably on the policy. Keep it in torch.")
-            (result,) = torch.autograd.grad(value, parameters)
+            (result,) = (
+                torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else [None]
+            )
+            if result is None:
+                raise ValueError(
+                    "The target does not depend differentiably on its argument. Keep it in torch."
+                )
     if not result.sum().isfinite():
         raise ValueError("The target's gradient is NaN or infinite at the run's parameters.")
     return result

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from attrlib.ppo import Run
-from attrlib.ppo.checks import require_count
+from attrlib.arguments import checked
+from attrlib.training import Run
+from attrlib.training.checks import require_count
 
 
+@checked
 def total(
     run: Run, scores: ArrayLike, by: Literal["record", "episode", "rollout"] = "record"
 ) -> pd.DataFrame:
@@ -18,12 +20,11 @@ def total(
     records["score"] = np.bincount(run.record_of, as_scores(run, scores), minlength=len(records))
     if by == "record":
         return records
-    if by not in ("episode", "rollout"):
-        raise ValueError(f"by must be 'record', 'episode' or 'rollout', not {by!r}.")
     sums = records.groupby(by)[["score"]].sum()
     return run.episodes.join(sums) if by == "episode" else sums
 
 
+@checked
 def top_episodes(run: Run, scores: ArrayLike, count: int = 5) -> pd.DataFrame:
     """The `count` episodes with the highest scores and the `count` with the lowest, most helpful first.
 

@@ -2,16 +2,16 @@
 
 from attrlib.ppo.buffer import Buffer
 from attrlib.ppo.config import PAPER_ACROBOT, PAPER_MINIGRID, Config
-from attrlib.ppo.curriculum import Step
 from attrlib.ppo.evaluation import evaluate
 from attrlib.ppo.gridworld import GridWorld
-from attrlib.ppo.loss import Loss, Minibatch, SoftClip, hard_clip
+from attrlib.ppo.loss import Loss, Minibatch
+from attrlib.ppo.minibatches import Step
 from attrlib.ppo.networks import ActorCritic
-from attrlib.ppo.optimisers import SGD, Adam, State
 from attrlib.ppo.policy import Evaluation, Policy
 from attrlib.ppo.run import Run
 from attrlib.ppo.trainer import Diverged, Snapshot, Trainer
-from attrlib.ppo.update import Update
+from attrlib.training import SGD, Adam, SoftClip, State, Update
+from attrlib.training import clipped as hard_clip
 
 __all__ = [
     "PAPER_ACROBOT",

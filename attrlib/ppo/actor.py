@@ -5,9 +5,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from attrlib._torch.tape import taped
 from attrlib.ppo.observations import Observations, each, parts
 from attrlib.ppo.policy import Policy
-from attrlib.ppo.tape import taped
 
 _REMEMBERED_BYTES = 1024  # larger observations hardly ever repeat
 
@@ -40,8 +40,8 @@ class Actor:
         """The actions as a buffer stores them, and as the env takes them."""
         heads = self.heads(observations)
         if isinstance(self.space, spaces.Discrete):
-            actions = (heads[0] + noise).argmax(1)
-            return actions, (actions + self.space.start).tolist()
+            actions = (heads[0] + noise).argmax(1) + self.space.start
+            return actions, actions.tolist()
         assert isinstance(self.space, spaces.Box)
         actions = (heads[0] + np.exp(heads[1]) * noise).astype(heads[0].dtype)
         bounded = actions.reshape(-1, *self.space.shape).clip(self.space.low, self.space.high)

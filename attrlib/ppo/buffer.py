@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from attrlib.ppo.observations import Observations, distinct
+from attrlib.ppo.observations import Observations, chunk_size, distinct
 
 TARGET_STEPS = 16_384  # enough that two targets rank a run's episodes alike
 
@@ -22,7 +22,7 @@ class Buffer:
     observations: Observations
     """An array, or a dict of arrays, as the policy saw them."""
     actions: np.ndarray
-    """As the policy drew them, so counted from 0 if discrete, and not clipped if continuous."""
+    """As the policy drew them, in the env's own numbering if discrete, and not clipped if continuous."""
     log_probs: np.ndarray
     """The log-probability of each action when it was drawn."""
     values: np.ndarray
@@ -67,7 +67,7 @@ class Buffer:
         """
         if self.actions.dtype.kind == "i" and self.actions.ndim == 1:
             observations, rows = distinct(self.observations)
-            if rows.max() < len(self) // 4:
+            if rows.max() < min(len(self) // 4, chunk_size(observations)):
                 return observations, rows
         return self.observations, None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from attrlib.ppo.checks import require_count
+from attrlib.training.checks import require_count, require_number
 
 Schedule = float | Callable[[float], float]
 
@@ -45,7 +45,7 @@ class Config:
     n_envs: int = 1
     """Copies of the env. A buffer holds `n_envs * n_steps` records."""
     total_timesteps: int | None = None
-    """The budget of env steps that schedules run over."""
+    """The budget of env steps that schedules run over. Training cannot go past it at a learning rate of 0."""
     optimizer: Literal["adam", "sgd"] = "adam"
     """The optimiser."""
     momentum: float = 0.0
@@ -63,19 +63,23 @@ class Config:
     def __post_init__(self) -> None:
         for name in ("n_steps", "batch_size", "n_epochs", "n_envs", "features_dim"):
             require_count(name, getattr(self, name))
+        if not isinstance(self.net_arch, (tuple, list)):
+            raise ValueError(f"net_arch must be a tuple of widths, such as (64, 64), not {self.net_arch!r}.")
         for width in self.net_arch:
             require_count("each width in net_arch", width)
+        if self.total_timesteps is not None:
+            require_number("total_timesteps", self.total_timesteps, ends="()")
         for name in ("gamma", "gae_lambda", "momentum"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name} must lie in [0, 1], not {getattr(self, name)!r}.")
+            require_number(name, getattr(self, name), 0, 1, "[]")
+        for name in ("vf_coef", "soft_clip"):
+            require_number(name, getattr(self, name))
+        require_number("ent_coef", self.ent_coef, -math.inf, ends="()")
         for name in ("learning_rate", "clip_range", "clip_range_vf", "max_grad_norm", "image_scale"):
             value = getattr(self, name)
-            if callable(value):
+            if callable(value) and name.startswith(("learning", "clip")):
                 require_count(f"With a schedule for {name}, total_timesteps", self.total_timesteps)
-            elif value is not None and not value > 0:
-                raise ValueError(f"{name} must be positive, not {value!r}.")
-        if not 0 <= self.soft_clip < math.inf:
-            raise ValueError(f"soft_clip must be 0 or a small positive width, not {self.soft_clip!r}.")
+            elif value is not None or name in ("learning_rate", "clip_range"):
+                require_number(name, value, ends="(]")
         if self.optimizer not in ("adam", "sgd"):
             raise ValueError(f"optimizer must be 'adam' or 'sgd', not {self.optimizer!r}.")
         if self.momentum and self.optimizer != "sgd":

@@ -1,6 +1,5 @@
-"""A run's update, spaces and network as JSON values, and back. Names are looked up, never imported."""
+"""An action space and the default network as JSON values, and back. Names are looked up, never imported."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -8,49 +7,15 @@ from gymnasium import spaces
 from torch import nn
 
 from attrlib.ppo.config import Config
-from attrlib.ppo.loss import Loss, SoftClip, hard_clip
 from attrlib.ppo.networks import ActorCritic
 from attrlib.ppo.observations import Observations
-from attrlib.ppo.optimisers import SGD, Adam
-from attrlib.ppo.policy import Policy
-from attrlib.ppo.update import Update
 
-_OPTIMISERS = {"SGD": SGD, "Adam": Adam}
 _SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Box": (spaces.Box, ("low", "high")),
     "Discrete": (spaces.Discrete, ("n", "start")),
     "MultiDiscrete": (spaces.MultiDiscrete, ("nvec", "start")),
     "MultiBinary": (spaces.MultiBinary, ("n",)),
 }
-
-
-def describe_update(update: Update) -> dict[str, Any]:
-    """Everything but the policy."""
-    loss, surrogate = update.loss, update.loss.surrogate
-    known = surrogate is hard_clip or type(surrogate) is SoftClip
-    if not (known and type(loss) is Loss and type(update.optimiser) in _OPTIMISERS.values()):
-        raise ValueError(
-            "A run with a loss or an optimiser of your own cannot be saved: a file holds no code."
-        )
-    return {
-        "soft_clip": getattr(surrogate, "width", 0.0),
-        "loss": {"vf_coef": loss.vf_coef, "ent_coef": loss.ent_coef, "clip_values": loss.clip_values},
-        "optimiser": type(update.optimiser).__name__,
-        "optimiser_settings": asdict(update.optimiser),
-        "max_grad_norm": update.max_grad_norm,
-    }
-
-
-def build_update(described: dict[str, Any], policy: Policy) -> Update:
-    width, loss, limit = described["soft_clip"], described["loss"], described["max_grad_norm"]
-    surrogate = SoftClip(float(width)) if width else hard_clip
-    settings = {name: float(value) for name, value in described["optimiser_settings"].items()}
-    return Update(
-        policy,
-        Loss(surrogate, float(loss["vf_coef"]), float(loss["ent_coef"]), bool(loss["clip_values"])),
-        _OPTIMISERS[described["optimiser"]](**settings),
-        None if limit is None else float(limit),
-    )
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any]:

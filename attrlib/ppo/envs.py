@@ -1,5 +1,6 @@
 """Making envs, and checking that PPO can use them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-EnvSource = str | Callable[[], gym.Env]
+type EnvSource = str | Callable[[], gym.Env]
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _LARGEST_CODE = 10  # of a MiniGrid cell
 
@@ -32,12 +33,42 @@ def make_env(source: EnvSource) -> gym.Env:
         )
     if not isinstance(env, gym.Env):
         raise ValueError(f"Expected one Gymnasium env, not a {type(env).__name__}. For several, set n_envs.")
-    space = env.observation_space
-    if isinstance(space, spaces.Dict) and type(space.spaces.get("mission")).__name__ == "MissionSpace":
-        codes = spaces.Box(0, _LARGEST_CODE, space["image"].shape, np.uint8)
-        env = gym.wrappers.TransformObservation(env, lambda observation: observation["image"], codes)
+    if any(kind.__name__ == "MiniGridEnv" for kind in type(env.unwrapped).__mro__):
+        env = _image_only(env)
     _require_supported(env)
     return env
+
+
+class Image(gym.ObservationWrapper):
+    """A MiniGrid env's image, in a space that tells cell codes, which reach only 10, from pixels."""
+
+    def __init__(self, env: Any, space: spaces.Box) -> None:
+        super().__init__(env)
+        view, room = env.get_wrapper_attr("agent_view_size"), env.unwrapped
+        codes = space.dtype == np.uint8 and space.shape in [(view, view, 3), (room.width, room.height, 3)]
+        self.observation_space = spaces.Box(0, _LARGEST_CODE, space.shape, np.uint8) if codes else space
+
+    def observation(self, observation: Any) -> Any:
+        return observation["image"] if isinstance(observation, dict) else observation
+
+
+def _image_only(env: gym.Env) -> gym.Env:
+    space: Any = env.observation_space
+    if isinstance(space, spaces.Dict) and type(space.spaces.get("mission")).__name__ == "MissionSpace":
+        space = space["image"]
+    return Image(env, space) if isinstance(space, spaces.Box) and not isinstance(env, Image) else env
+
+
+def wrappers(env: gym.Env) -> list[Any]:
+    """The env's wrappers, outermost first."""
+    return [env, *wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def time_limit(env: gym.Env) -> float:
+    """The most steps that an episode can take, as far as the env declares it."""
+    limits = [each._max_episode_steps for each in wrappers(env) if isinstance(each, gym.wrappers.TimeLimit)]
+    own = getattr(env.unwrapped, "max_steps", None)  # MiniGrid keeps its own
+    return min([*limits, own if isinstance(own, int) else math.inf])
 
 
 def make_another(source: EnvSource, existing: list[gym.Env]) -> gym.Env:
@@ -53,11 +84,7 @@ def make_another(source: EnvSource, existing: list[gym.Env]) -> gym.Env:
 
 def normalisers(env: gym.Env) -> list[Any]:
     """The env's wrappers that keep running statistics, such as `NormalizeObservation`, outermost first."""
-    found = []
-    while isinstance(env, gym.Wrapper):
-        found += [env] if hasattr(type(env), "update_running_mean") else []
-        env = env.env
-    return found
+    return [each for each in wrappers(env) if hasattr(type(each), "update_running_mean")]
 
 
 def make_frozen_like(source: EnvSource, trained: gym.Env, raw_rewards: bool = True) -> gym.Env:

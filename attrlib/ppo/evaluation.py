@@ -1,40 +1,51 @@
 """Measuring a policy's return, apart from training."""
 
+import math
+from collections.abc import Mapping
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from attrlib.arguments import checked
 from attrlib.ppo.actor import Actor
-from attrlib.ppo.checks import require_count
-from attrlib.ppo.envs import make_frozen_like
+from attrlib.ppo.envs import make_frozen_like, time_limit
 from attrlib.ppo.observations import stack
 from attrlib.ppo.stepping import stepper
 from attrlib.ppo.trainer import Trainer
+from attrlib.training.checks import require_count
 
 _ENVS = 64  # episodes played side by side
+_PATIENCE = 10_000  # steps of one episode, in an env that declares no time limit
 _BLOCK = 64  # steps of noise drawn at once
 
 
+@checked
 def evaluate(
     trainer: Trainer,
     episodes: int = 100,
     *,
     seed: int = 0,
     deterministic: bool = False,
-    weights: dict[str, Tensor] | None = None,
-    max_steps: int = 100_000,
+    weights: Mapping[str, Tensor] | None = None,
+    max_steps: int | None = None,
 ) -> np.ndarray:
     """The undiscounted return of each of `episodes` episodes, played in envs of their own.
 
     The policy is the trainer's current one, or the state dict `weights`. Episode i has the same start and
     the same action noise in every call with this `seed`, so two policies can be compared in pairs. None
-    of it touches training. An episode longer than `max_steps` is an error. Under Gymnasium's normalising
-    wrappers, observations use the trainer's present statistics, and rewards are raw.
+    of it touches training. Under Gymnasium's normalising wrappers, observations use the trainer's present
+    statistics, and rewards are raw.
+
+    An episode is cut off after `max_steps` steps, if that is given. Otherwise, in an env with no time limit,
+    an episode that reaches 10,000 steps is an error, since it may never end.
     """
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
-    policy = trainer.policy
+    if max_steps is not None:
+        require_count("max_steps", max_steps)
+    policy, endless = trainer.policy, not max_steps and time_limit(trainer.envs[0]) == math.inf
     actor = Actor(policy, trainer.state.parameters if weights is None else policy.flatten(weights))
     players = [_Player(make_frozen_like(trainer.env, trainer.envs[0])) for _ in range(min(episodes, _ENVS))]
     returns, step = np.zeros(episodes), stepper(trainer.env)
@@ -58,16 +69,16 @@ def evaluate(
                 player = players[place]
                 player.observation, reward, terminated, truncated = outcome
                 player.earned += float(reward)
-                if terminated or truncated:
+                if terminated or truncated or (max_steps and ages[place] >= max_steps):
                     returns[player.episode], ages[place] = player.earned, 0
                     if (episode := next(waiting, None)) is None:
                         del playing[place]
                     else:
                         player.begin(episode, seed)
-            if not playing.keys().isdisjoint(np.flatnonzero(ages >= max_steps).tolist()):
+            if endless and ages[busy].max() >= _PATIENCE:
                 raise ValueError(
-                    f"An episode is still going after {max_steps} steps. Give the env a time limit, or "
-                    "raise max_steps."
+                    f"An episode is still going after {_PATIENCE:,} steps. Give the env a time limit, as in "
+                    "gym.make(..., max_episode_steps=500), or pass max_steps to evaluate."
                 )
     finally:
         for player in players:

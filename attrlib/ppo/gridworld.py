@@ -10,21 +10,25 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
+from attrlib.arguments import checked
 from attrlib.ppo.actor import Actor
 from attrlib.ppo.buffer import Buffer
-from attrlib.ppo.envs import make_env
+from attrlib.ppo.envs import EnvSource, make_env, time_limit, wrappers
 from attrlib.ppo.policy import Evaluation
 from attrlib.ppo.trainer import Trainer
+
+# These change no action, reward or image. The time limit is read apart.
+_PASSIVE = {"Image", "ImgObsWrapper", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}
+_PASSIVE |= {"Monitor", "RecordEpisodeStatistics"}
 
 
 class GridWorld:
     """Every state of a `MiniGrid-Empty` env with a fixed start, found by stepping the env itself."""
 
-    def __init__(self, env_id: str = "MiniGrid-Empty-8x8-v0") -> None:
+    def __init__(self, env_id: EnvSource = "MiniGrid-Empty-8x8-v0") -> None:
         env = make_env(env_id)
         room: Any = env.unwrapped
-        if type(room).__name__ != "EmptyEnv" or room.agent_start_pos is None:
-            raise ValueError(f"Only MiniGrid-Empty envs with a fixed start can be tabulated, not {env_id!r}.")
+        self._rules, self.horizon = _rules(env), int(min(time_limit(env), 2**31))
         env.reset(seed=0)
         cells = list(itertools.product(range(1, room.width - 1), range(1, room.height - 1), range(4)))
         index = {cell: i for i, cell in enumerate(cells)}
@@ -41,13 +45,16 @@ class GridWorld:
             room.agent_pos, room.agent_dir, room.step_count = cells[state][:2], cells[state][2], 0
             if action == 0:
                 views.append(room.gen_obs()["image"])
-            self.wins[state, action] = env.step(action)[2]
+            self.wins[state, action] = room.step(action)[2]
             self.following[state, action] = index[*room.agent_pos, room.agent_dir]
         self.observations = np.array(views)
         """What the agent sees in each state. Some states look alike."""
 
+    @checked
     def probabilities(self, trainer: Trainer, weights: dict[str, Tensor] | None = None) -> np.ndarray:
         """π(action | state), of shape (states, actions), for the trainer's policy or for `weights`."""
+        if _rules(trainer.envs[0]) != self._rules:
+            raise ValueError("The trainer's room or time limit is not this one. Use GridWorld(trainer.env).")
         parameters = trainer.state.parameters if weights is None else trainer.policy.flatten(weights)
         return softmax(Actor(trainer.policy, parameters).heads(self.observations)[0].astype(float), axis=1)
 
@@ -55,6 +62,7 @@ class GridWorld:
         """The mean return over infinitely many episodes. The goal pays `1 - 0.9 steps / max_steps`."""
         return float(self._value(torch.from_numpy(self.probabilities(trainer, weights))))
 
+    @checked
     def exact_return(self, policy: Callable[..., Evaluation]) -> Tensor:
         """The same return as a target: `influence.sgdi(run, world.exact_return)`."""
         states, actions = np.indices(self.wins.shape).reshape(2, -1)
@@ -64,10 +72,11 @@ class GridWorld:
         """Work back from the time limit."""
         wins, following = (torch.as_tensor(x, device=chances.device) for x in (self.wins, self.following))
         value = chances.new_zeros(len(chances))
-        for steps in range(self.max_steps, 0, -1):
+        for steps in range(self.horizon, 0, -1):
             value = (chances * torch.where(wins, 1 - 0.9 * steps / self.max_steps, value[following])).sum(1)
         return value[self.start]
 
+    @checked
     def locate(self, buffers: list[Buffer]) -> pd.DataFrame:
         """`x`, `y`, `direction` and `action` of each record of consecutive buffers, as in `Run.records`."""
         found = []
@@ -96,3 +105,16 @@ class GridWorld:
             if buffer.dones[row]:
                 break
         return int(matches.argmax())
+
+
+def _rules(env: Any) -> tuple:
+    """All that decides the table, for an env that can be tabulated."""
+    room, others = env.unwrapped, {type(each).__name__ for each in wrappers(env)} - _PASSIVE
+    if type(room).__name__ != "EmptyEnv" or room.agent_start_pos is None:
+        raise ValueError(
+            f"Only MiniGrid-Empty envs with a fixed start can be tabulated, not {type(room).__name__}."
+        )
+    if others:
+        raise ValueError(f"A room inside {', '.join(sorted(others))} cannot be tabulated. Use ppo.evaluate.")
+    start = *room.agent_start_pos, room.agent_start_dir
+    return room.width, room.height, start, room.agent_view_size, room.max_steps, time_limit(env)

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from attrlib.arguments import checked
 from attrlib.ppo.config import Config
 
 
@@ -19,6 +20,7 @@ class ActorCritic(nn.Module):
     actions, or to `(mean, log_std, value)` for continuous ones.
     """
 
+    @checked
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, config: Config, seed: int = 0
     ) -> None:

@@ -1,18 +1,18 @@
-"""A torch module as a pure function of one flat parameter vector."""
+"""An actor-critic module as a pure function of one flat parameter vector."""
 
-import copy
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
+from attrlib._torch.dependence import sources
+from attrlib._torch.precision import Precision
 from attrlib.ppo.observations import Observations, each, parts
-from attrlib.ppo.precision import Precision
+from attrlib.training import Model
 
 
 class Evaluation(NamedTuple):
@@ -39,46 +39,24 @@ def evaluate_heads(module: nn.Module, observations: Observations, actions: Tenso
     return Evaluation(log_prob, entropy, value.reshape(-1))
 
 
-class _Caller(nn.Module):
-    """Lets `functional_call`, which only calls `forward`, run any function of the module."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, function: Callable, *args: Any) -> Any:
-        return function(self.module, *args)
-
-
-class Policy:
+class Policy(Model):
     """The function `(parameters, observations, actions) -> (log_prob, entropy, value)`.
 
     It works on a private copy of `module`, whose trainable tensors become one vector, `parameters`.
-    `evaluate(module, observations, actions)` says how to get the three results from the module.
+    `evaluate(module, observations, actions)` says how to get the three results from the module. `bounds`
+    holds the least and the greatest observation, where those are known.
     """
 
     def __init__(
-        self, module: nn.Module, action_space: spaces.Space, evaluate: Callable = evaluate_heads
+        self,
+        module: nn.Module,
+        action_space: spaces.Space,
+        evaluate: Callable = evaluate_heads,
+        bounds: Observations = None,
     ) -> None:
-        self.module = copy.deepcopy(module)
-        self.action_space = action_space
-        self.evaluate = evaluate
-        self._trainable = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
-        if not self._trainable:
-            raise ValueError("The policy has no trainable parameters.")
-        self.module.requires_grad_(False)
-        first = next(iter(self._trainable.values()))
-        self.dtype, self.device = first.dtype, first.device
-        self.shapes = {name: p.shape for name, p in self._trainable.items()}
-        # Each place that holds a trainable tensor, once. Left to tie weights itself, `functional_call`
-        # visits a layer that has two names twice, and then fails to put its tensors back.
-        names = {id(p): name for name, p in self._trainable.items()}
-        self._places = {
-            place: names[id(p)]
-            for prefix, layer in self.module.named_modules(prefix="module")
-            for place, p in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
-            if id(p) in names
-        }
+        super().__init__(module)
+        self.action_space, self.evaluate, self.bounds = action_space, evaluate, bounds
+        self.first_action = int(action_space.start) if isinstance(action_space, spaces.Discrete) else 0
 
     def __call__(
         self, parameters: Tensor, observations: Observations, actions: Tensor, rows: Tensor | None = None
@@ -87,6 +65,7 @@ class Policy:
 
         `rows` lets the network see each distinct observation once. It needs discrete actions.
         """
+        actions = actions - self.first_action if self.first_action else actions
         if rows is None:
             return Evaluation(*self.apply(parameters, self.evaluate, observations, actions))
         assert isinstance(self.action_space, spaces.Discrete)
@@ -103,47 +82,24 @@ class Policy:
 
     def apply(self, parameters: Tensor, function: Callable, observations: Observations, *args: Any) -> Any:
         """`function(module, observations, *args)`, with `parameters` inside the module."""
-        observations = each(lambda x: x if x.dtype == torch.int64 else x.to(self.dtype), observations)
-        by_name = self.unflatten(parameters)
-        tensors = {place: by_name[name] for place, name in self._places.items()}
-        with Precision(self.dtype):
-            call = (function, observations, *args)
-            return functional_call(_Caller(self.module), tensors, call, tie_weights=False)
+        return self.call(parameters, function, each(self._input, observations), *args)
 
-    def tensor(self, array: Any) -> Tensor:
-        """An array on the policy's device, and at its precision if it holds real numbers."""
-        tensor = torch.as_tensor(array if isinstance(array, Tensor) else np.array(array), device=self.device)
-        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+    def losses(self, parameters: Tensor, loss: Callable, batch: Any) -> Tensor:
+        return loss(self(parameters, batch.observations, batch.actions, batch.rows), batch)
 
-    def flatten(self, tensors: dict[str, Tensor] | None = None) -> Tensor:
-        """The parameter vector of a state dict; by default, of the module as it was given."""
-        tensors = dict(self._trainable) if tensors is None else tensors
-        for name, shape in self.shapes.items():
-            if name not in tensors or tensors[name].shape != shape:
-                raise ValueError(f"These weights are for another network: expected {name}, {tuple(shape)}.")
-        return torch.cat([self.tensor(tensors[name].detach()).flatten() for name in self.shapes])
+    def tensors_of(self, field: str, buffer: Any) -> set[str]:
+        """The names of the trainable tensors on which this field of an `Evaluation` can depend."""
+        if not self._users:
+            observations = each(lambda x: self._input(self.tensor(x[:2])), buffer.observations)
+            actions = self.tensor(buffer.actions[:2] - self.first_action)
+            with Precision(self.dtype):
+                found = sources(lambda: self.evaluate(self.module, observations, actions), self._trainable)
+            self._users = dict(zip(Evaluation._fields, found, strict=True))
+        return self._users[field] & self.shapes.keys()
 
-    def unflatten(self, parameters: Tensor) -> dict[str, Tensor]:
-        """The trainable tensors by name, as views of `parameters`."""
-        pieces = parameters.split([shape.numel() for shape in self.shapes.values()])
-        return {name: x.view(shape) for (name, shape), x in zip(self.shapes.items(), pieces, strict=True)}
+    def _input(self, x: Tensor) -> Tensor:
+        return x if x.dtype == torch.int64 else x.to(self.dtype)
 
-    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
-        """What `module.load_state_dict` needs to take on `parameters`."""
-        # Matching by identity also finds the other names of a shared tensor.
-        new = {id(self._trainable[name]): x for name, x in self.unflatten(parameters).items()}
-        old = self.module.state_dict(keep_vars=True)
-        return {name: new.get(id(x), x).detach().cpu().clone() for name, x in old.items()}
-
-    def to(self, dtype: torch.dtype, device: torch.device, frozen: Collection[str] = ()) -> "Policy":
-        """A copy at another precision or on another device, with the `frozen` tensors held constant."""
-        module = copy.deepcopy(self.module).to(device, dtype)
-        for name, tensor in module.named_parameters():
-            tensor.requires_grad_(name in self.shapes and name not in frozen)
-        return Policy(module, self.action_space, self.evaluate)
-
-
-def constants(module: nn.Module, trainable: Collection[str]) -> dict[str, Tensor]:
-    """The module's buffers, and its parameters other than the `trainable` ones."""
-    tensors = [*module.named_parameters(), *module.named_buffers()]
-    return {name: tensor for name, tensor in tensors if name not in trainable}
+    def _adopt(self, *args: Any) -> None:
+        super()._adopt(*args)
+        self._users: dict[str, set[str]] = {}

@@ -2,21 +2,21 @@
 
 import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from attrlib.ppo.actor import Actor
 from attrlib.ppo.buffer import Buffer, generalised_advantages
 from attrlib.ppo.config import Config
 from attrlib.ppo.envs import normalisers
-from attrlib.ppo.observations import Observations, each, parts, stack
+from attrlib.ppo.observations import Observations, chunk_size, each, parts, stack
 from attrlib.ppo.policy import Evaluation, Policy
-
-CHUNK = 4096  # records evaluated at once
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Collector:
             for action in episode.actions:
                 observation, reward, *_ = env.step(action)
                 earned += float(reward)
-            same = all(map(np.array_equal, parts(observation), parts(episode.observation)))
+            same = all(map(np.array_equal, parts(observation), parts(episode.observation), strict=True))
             if not same or earned != episode.earned:
                 raise ValueError(
                     "The env cannot be rewound: the same seed and actions led to another outcome. It "
@@ -132,9 +132,9 @@ class Collector:
         log_probs, _, values = (x.numpy() for x in evaluate_buffer(policy, parameters, buffer))
         following = np.roll(values, -1).reshape(count, steps) * (dones == 0)
         if cut_short:  # by a time limit or by the end of the rollout: the critic stands in for the rest
-            last = each(policy.tensor, stack(self._space, list(cut_short.values())))
-            heads = policy.apply(parameters, lambda module, x: module(x), last)
-            following[tuple(np.array(list(cut_short)).T)] = heads[-1].reshape(-1).numpy()
+            last = stack(self._space, list(cut_short.values()))
+            after = evaluate_chunks(policy, parameters, last, actions[: len(cut_short)]).value
+            following[tuple(np.array(list(cut_short)).T)] = after.numpy()
         advantages = generalised_advantages(
             rewards,
             values.reshape(count, steps),
@@ -152,11 +152,27 @@ class Collector:
 def evaluate_buffer(policy: Policy, parameters: Tensor, buffer: Buffer) -> Evaluation:
     """The policy's log-probability, entropy and value for each record."""
     observations, rows = buffer.merged
-    observations, actions = each(policy.tensor, observations), policy.tensor(buffer.actions)
-    if rows is not None:
-        return policy(parameters, observations, actions, policy.tensor(rows))
-    chunks = [slice(start, start + CHUNK) for start in range(0, len(buffer), CHUNK)]
-    results = [policy(parameters, each(lambda x, c=c: x[c], observations), actions[c]) for c in chunks]
+    if rows is None:
+        return evaluate_chunks(policy, parameters, observations, buffer.actions)
+    return policy(
+        parameters, each(policy.tensor, observations), policy.tensor(buffer.actions), policy.tensor(rows)
+    )
+
+
+def evaluate_chunks(
+    policy: Policy, parameters: Tensor, observations: Observations, actions: np.ndarray
+) -> Evaluation:
+    """The same for arrays, with the activations of only one chunk in memory, in a backward pass too."""
+
+    def evaluate(parameters: Tensor, rows: slice) -> Evaluation:
+        return policy(
+            parameters, each(lambda x: policy.tensor(x[rows]), observations), policy.tensor(actions[rows])
+        )
+
+    size = chunk_size(observations)
+    again = parameters.requires_grad and len(actions) > size
+    call = partial(checkpoint, evaluate, use_reentrant=False) if again else evaluate
+    results = [call(parameters, slice(start, start + size)) for start in range(0, len(actions), size)]
     return Evaluation(*map(torch.cat, zip(*results, strict=True)))
 
 

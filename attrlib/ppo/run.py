@@ -1,83 +1,39 @@
-"""The record of a stretch of training: all that is needed to do it again."""
+"""A run of PPO: its records come from envs, and its file describes the policy."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
+from attrlib import training
+from attrlib.arguments import checked
 from attrlib.ppo import storage
-from attrlib.ppo.buffer import Buffer
-from attrlib.ppo.checks import as_indices, require_count
-from attrlib.ppo.curriculum import Step
-from attrlib.ppo.optimisers import State
-from attrlib.ppo.update import Update
+from attrlib.ppo.minibatches import Minibatches
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """Some consecutive rollouts of training. Rollouts and steps count from the run's own start."""
+class Run(training.Run):
+    """A run whose buffers are each a `Buffer`. Its `records` also have `env` and `timestep`."""
 
-    update: Update
-    """The step function, with the policy, the loss and the optimiser."""
-    checkpoints: list[State]
-    """The state before each rollout's first step, and the final state."""
-    buffers: list[Buffer]
-    """One buffer a rollout."""
-    curriculum: list[Step]
-    """Every optimiser step, in order."""
     normalize_advantage: bool = True
     """Whether advantages were standardised in each minibatch."""
     origins: list[Any] = field(default_factory=list)
     """The trainer's snapshot before each rollout, if a `Trainer` collected them. Recollection needs it."""
 
-    def __repr__(self) -> str:
-        counts = len(self.buffers), len(self.curriculum), self.offsets[-1]
-        return "Run({} rollouts, {:,} steps, {:,} occurrences)".format(*counts)
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        """The first row of `occurrences` in each step, and then the number of rows."""
-        return np.cumsum([0, *(len(step.records) for step in self.curriculum)])
-
-    @cached_property
-    def first_steps(self) -> np.ndarray:
-        """The first step of each rollout, and then the number of steps."""
-        return np.searchsorted([step.rollout for step in self.curriculum], range(len(self.buffers) + 1))
-
-    @cached_property
-    def record_of(self) -> np.ndarray:
-        """For each occurrence, its row of `records`. `mask[run.record_of]` spreads a mask over them."""
-        starts = np.cumsum([0, *map(len, self.buffers)])
-        return np.concatenate([starts[step.rollout] + step.records for step in self.curriculum])
-
-    @property
-    def occurrences(self) -> pd.DataFrame:
-        """A row for each use of a record in a minibatch, with `rollout`, `step`, `record` and `episode`."""
-        table = self.records[["rollout", "record", "episode"]].take(self.record_of).reset_index(drop=True)
-        table.insert(1, "step", np.arange(len(self.curriculum)).repeat(np.diff(self.offsets)))
-        return table
-
-    @property
-    def records(self) -> pd.DataFrame:
-        """A row a record, with `rollout`, `record`, `episode`, `env`, `timestep`, `reward`, `advantage`."""
-        sizes = [len(buffer) for buffer in self.buffers]
-        envs, timesteps = self._column("envs"), self._column("timesteps")
-        # An episode is known by its env and the time at which it began.
-        began = timesteps - self._column("lengths") * (envs.max() + 1)
-        return pd.DataFrame(
-            {
-                "rollout": np.arange(len(sizes)).repeat(sizes),
-                "record": np.concatenate([np.arange(size) for size in sizes]),
-                "episode": np.unique(began * (envs.max() + 1) + envs, return_inverse=True)[1],
-                "env": envs,
-                "timestep": timesteps,
-                "reward": self._column("rewards"),
-                "advantage": self._column("advantages"),
-            }
+    @classmethod
+    def joined(cls, parts: Sequence[Run]) -> Run:
+        """One run of some single rollouts, each of which began where the one before had ended."""
+        weights = [np.ones(part.offsets[-1]) if part.weights is None else part.weights for part in parts]
+        return replace(
+            parts[0],
+            checkpoints=[parts[0].checkpoints[0], *(part.checkpoints[1] for part in parts)],
+            buffers=[part.buffers[0] for part in parts],
+            curriculum=[step._replace(rollout=i) for i, part in enumerate(parts) for step in part.curriculum],
+            origins=[origin for part in parts for origin in part.origins],
+            weights=None if all(part.weights is None for part in parts) else np.concatenate(weights),
         )
 
     @property
@@ -91,42 +47,36 @@ class Run:
         table = self.records.assign(**{name: self._column(column) for name, column in so_far.items()})
         return table.groupby("episode")[["env", "rollout", "timestep", *so_far]].last()
 
-    def window(self, start: int, horizon: int) -> "Run":
-        """The `horizon` rollouts from rollout `start` on, as a run of their own."""
-        require_count("horizon", horizon)
-        stop = as_indices("start", start, len(self.buffers))[0] + horizon
-        if stop > len(self.buffers):
-            raise ValueError(
-                f"A horizon of {horizon} from rollout {start} is out of range: the run has "
-                f"{len(self.buffers)} rollouts."
-            )
-        steps = self.curriculum[self.first_steps[start] : self.first_steps[stop]]
-        return replace(
-            self,
-            checkpoints=self.checkpoints[start : stop + 1],
-            buffers=self.buffers[start:stop],
-            curriculum=[step._replace(rollout=step.rollout - start) for step in steps],
-            origins=self.origins[start:stop],
-        )
+    def _episode_of(self) -> np.ndarray:
+        # An episode is known by its env and the time at which it began.
+        envs = self._column("envs")
+        began = self._column("timesteps") - self._column("lengths") * (envs.max() + 1)
+        return np.unique(began * (envs.max() + 1) + envs, return_inverse=True)[1]
 
-    def state_dict(self, checkpoint: int = -1) -> dict[str, Tensor]:
-        """The policy's weights before rollout `checkpoint`; by default, at the end."""
-        count = len(self.checkpoints)
-        index = as_indices("checkpoint", checkpoint + count * (-count <= checkpoint < 0), count)[0]
-        return self.update.policy.state_dict(self.checkpoints[index].parameters)
+    def _details(self) -> dict[str, np.ndarray]:
+        return {name: self._column(f"{name}s") for name in ("env", "timestep", "reward", "advantage")}
 
+    def _column(self, name: str) -> np.ndarray:
+        return np.concatenate([getattr(buffer, name) for buffer in self.buffers])
+
+    def window(self, start: int, horizon: int) -> Self:
+        return replace(super().window(start, horizon), origins=self.origins[start : start + horizon])
+
+    def minibatches(self, rollout: int, policy: Any) -> Any:
+        steps = [self.curriculum[t] for t in self.steps_of(rollout)]
+        return Minibatches(policy, self.buffers[rollout], steps, self.normalize_advantage)
+
+    @checked
     def save(self, path: str | os.PathLike) -> None:
         """Write the run, without its `origins`, to one file. A write that fails leaves `path` as it was."""
-        storage.save(path, storage.Contents(*(getattr(self, name) for name in storage.Contents._fields)))
+        storage.save(path, self)
 
     @classmethod
-    def load(cls, path: str | os.PathLike, policy: Any = None) -> "Run":
+    @checked
+    def load(cls, path: str | os.PathLike, policy: Any = None) -> Self:  # type: ignore[override]
         """Read a file that `save` wrote. No code in it is run, so the network's code must come from you.
 
         `policy` is your own module, or a Stable-Baselines3 model or its policy, built with the same settings
         as in the run. Its weights do not matter, and it is not changed. The default network needs none.
         """
-        return cls(**storage.load(path, policy)._asdict())
-
-    def _column(self, name: str) -> np.ndarray:
-        return np.concatenate([getattr(buffer, name) for buffer in self.buffers])
+        return cls(**storage.load(path, policy))

@@ -1,12 +1,13 @@
 """A Stable-Baselines3 policy as a `Policy`. It is known by its methods, so the package is not imported."""
 
-import copy
 from typing import Any
 
+from gymnasium import spaces
 from torch import Tensor
 
-from attrlib.ppo.observations import Observations
+from attrlib.ppo.observations import Observations, bounds
 from attrlib.ppo.policy import Evaluation, Policy
+from attrlib.training.model import private_copy, uncompiled
 
 
 def evaluate_sb3(module: Any, observations: Observations, actions: Tensor) -> Evaluation:
@@ -18,19 +19,13 @@ def evaluate_sb3(module: Any, observations: Observations, actions: Tensor) -> Ev
     return Evaluation(log_prob, -log_prob if entropy is None else entropy, value.flatten())
 
 
-def uncompiled(module: Any) -> Any:
-    """The module itself, if `torch.compile` has wrapped it."""
-    return getattr(module, "_orig_mod", module)
-
-
 def bare_copy(module: Any) -> Any:
     """A copy on the CPU, without the optimiser or what the last forward pass left behind."""
     module = uncompiled(module)
-    kept = [x for owner in (*module.modules(), module.action_dist) for x in vars(owner).values()]
-    results = [x for x in kept if isinstance(x, Tensor) and not x.is_leaf]  # torch refuses to copy these
-    left_out = module.optimizer, getattr(module.action_dist, "distribution", None), *results
-    stand_ins = {id(part): None for part in left_out if part is not None}
-    return copy.deepcopy(module, stand_ins).cpu()
+    results = [x for x in vars(module.action_dist).values() if isinstance(x, Tensor) and not x.is_leaf]
+    return private_copy(
+        module, [module.optimizer, getattr(module.action_dist, "distribution", None), *results]
+    ).cpu()
 
 
 def from_sb3(module: Any) -> Policy:
@@ -38,4 +33,10 @@ def from_sb3(module: Any) -> Policy:
     module = bare_copy(module)
     module.set_training_mode(True)
     module.zero_grad()
-    return Policy(module, module.action_space, evaluate_sb3)
+    space = module.action_space
+    # Stable-Baselines3 numbers the actions from 0, whatever `start` the space declares.
+    if isinstance(space, spaces.Discrete):
+        space = spaces.Discrete(space.n)
+    elif isinstance(space, spaces.MultiDiscrete):
+        space = spaces.MultiDiscrete(space.nvec)
+    return Policy(module, space, evaluate_sb3, bounds(module.observation_space))

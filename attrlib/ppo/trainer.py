@@ -2,27 +2,31 @@
 
 import copy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from attrlib._torch.tape import taped
+from attrlib.arguments import checked
 from attrlib.ppo.buffer import TARGET_STEPS, Buffer, envs_for
-from attrlib.ppo.checks import as_weights, require_count
 from attrlib.ppo.config import Config
-from attrlib.ppo.curriculum import Minibatches, Step
 from attrlib.ppo.envs import EnvSource, make_another, make_frozen_like
-from attrlib.ppo.loss import Loss, SoftClip, hard_clip
+from attrlib.ppo.loss import Loss
+from attrlib.ppo.minibatches import Minibatches, Step
 from attrlib.ppo.networks import ActorCritic
-from attrlib.ppo.optimisers import SGD, Adam, State
+from attrlib.ppo.observations import bounds
 from attrlib.ppo.policy import Policy
 from attrlib.ppo.rollouts import Collector, Position
 from attrlib.ppo.run import Run
-from attrlib.ppo.tape import taped
-from attrlib.ppo.update import Update
 from attrlib.ppo.vetting import require_fit
 from attrlib.progress import progress
+from attrlib.training import SGD, Adam, SoftClip, State, Update, clipped
+from attrlib.training.checks import as_indices, as_weights, require_count
+from attrlib.training.model import private_copy
+from attrlib.training.run import salvaging
 
 
 class Diverged(ValueError):
@@ -48,11 +52,13 @@ class Trainer:
     default network, the resets, the actions and the shuffles, each through a stream of its own.
     """
 
+    @checked
     def __init__(
-        self, env: EnvSource, config: Config | None = None, seed: int = 0, policy: nn.Module | None = None
+        self, env: Any, config: Config | None = None, seed: int = 0, policy: nn.Module | None = None
     ) -> None:
         require_count("seed", seed, least=0)
-        self.env, self.seed = env, seed
+        self.env: EnvSource = env
+        self.seed = seed
         self.config = config = config or Config()
         envs: list[gym.Env] = []
         for _ in range(config.n_envs):
@@ -63,9 +69,11 @@ class Trainer:
         if policy is None:
             start = int(network.generate_state(1)[0])
             policy = ActorCritic(self.observation_space, self.action_space, config, start)
-        self.policy = Policy(copy.deepcopy(policy).cpu(), self.action_space)
+        self.policy = Policy(
+            private_copy(policy).cpu(), self.action_space, bounds=bounds(self.observation_space)
+        )
         require_fit(self.policy, self.observation_space)
-        surrogate = SoftClip(config.soft_clip) if config.soft_clip else hard_clip
+        surrogate = SoftClip(config.soft_clip) if config.soft_clip else clipped
         loss = Loss(surrogate, config.vf_coef, config.ent_coef, config.clip_range_vf is not None)
         optimiser = Adam() if config.optimizer == "adam" else SGD(config.momentum)
         limit = None if config.max_grad_norm == np.inf else config.max_grad_norm  # inf has a NaN derivative
@@ -84,15 +92,28 @@ class Trainer:
         return self._collector.timesteps
 
     def train(self, rollouts: int) -> Run:
-        """Collect and learn `rollouts` times. A later call goes on from here."""
+        """Collect and learn `rollouts` times. A later call goes on from here.
+
+        If an error or Ctrl-C stops it, the exception's `run` holds the rollouts that had finished.
+        """
         require_count("rollouts", rollouts)
-        checkpoints, buffers, curriculum, origins = [self.state], [], [], []
-        for rollout in progress(range(rollouts), description="Training"):
-            origins.append(self.snapshot())
-            buffers.append(self.collect())
-            curriculum += [step._replace(rollout=rollout) for step in self.learn(buffers[-1]).curriculum]
-            checkpoints.append(self.state)
-        return Run(self.update, checkpoints, buffers, curriculum, self.config.normalize_advantage, origins)
+        self._require_budget(rollouts)
+        parts: list[Run] = []
+        with salvaging(lambda: Run.joined(parts) if parts else None):
+            for _ in progress(range(rollouts), description="Training"):
+                origin = self.snapshot()
+                parts.append(replace(self.learn(self.collect()), origins=[origin]))
+        return Run.joined(parts)
+
+    def _require_budget(self, ahead: int) -> None:
+        """Refuse a rollout, so many `ahead`, that begins after the learning rate has run out."""
+        config = self.config
+        begins = self.env_steps + (ahead - 1) * config.n_steps * config.n_envs
+        if begins >= (config.total_timesteps or np.inf) and config.rates(begins)[0] <= 0:
+            raise ValueError(
+                f"The learning rate reaches 0 at total_timesteps={config.total_timesteps}, so a rollout from "
+                f"env step {begins} on would learn nothing. Raise total_timesteps, or train for less."
+            )
 
     def collect(self) -> Buffer:
         """One buffer from the current policy, with no learning."""
@@ -117,20 +138,32 @@ class Trainer:
 
     def plan(self, records: ArrayLike, epochs: int | None = None) -> list[Step]:
         """One rollout's steps over these rows of a buffer: a new shuffle for each epoch."""
-        config, rates = self.config, self.config.rates(self.env_steps)
-        orders = [self._shuffle.permutation(np.asarray(records)) for _ in range(epochs or config.n_epochs)]
+        self._require_budget(0)
+        if epochs is not None:
+            require_count("epochs", epochs)
+        config, rates, rows = (
+            self.config,
+            self.config.rates(self.env_steps),
+            as_indices("records", records, 2**62),
+        )
+        orders = [self._shuffle.permutation(rows) for _ in range(epochs or config.n_epochs)]
         starts = range(0, len(orders[0]), config.batch_size)
         return [Step(0, order[i : i + config.batch_size], *rates) for order in orders for i in starts]
 
+    @checked
     def learn(self, buffer: Buffer, steps: list[Step] | None = None, weights: ArrayLike | None = None) -> Run:
         """Learn from one buffer, on the given `steps` or a new `plan`, with one weight an occurrence.
 
-        The run that it returns does not hold the weights: it replays with weights of one.
+        The run that it returns holds the weights, and so replays to the same end.
         """
         steps = self.plan(np.arange(len(buffer))) if steps is None else [s._replace(rollout=0) for s in steps]
+        if not steps:
+            raise ValueError("steps is empty, so there is nothing to learn. Get some from trainer.plan.")
+        as_indices("The steps' records", np.concatenate([step.records for step in steps]), len(buffer))
         batches = Minibatches(self.policy, buffer, steps, self.config.normalize_advantage)
         count = len(batches.records)
-        flat = self.policy.tensor(np.ones(count) if weights is None else as_weights(weights, count, ndim=1))
+        weights = None if weights is None else as_weights(weights, count, ndim=1)
+        flat = self.policy.tensor(np.ones(count) if weights is None else weights)
         start = state = self.state
         for index, own in enumerate(flat.split(batches.sizes.tolist())):
             state = self._update(state, batches[index], own)
@@ -141,7 +174,9 @@ class Trainer:
                     "or scale the rewards. The trainer keeps its weights from before that rollout."
                 )
         self.state, self.steps = state, self.steps + len(steps)
-        return Run(self.update, [start, state], [buffer], steps, self.config.normalize_advantage)
+        return Run(
+            self.update, [start, state], [buffer], steps, self.config.normalize_advantage, weights=weights
+        )
 
     def state_dict(self) -> dict[str, Tensor]:
         """The policy's current weights."""
@@ -151,6 +186,7 @@ class Trainer:
         """The weights, moments, envs and random streams as they are now."""
         return Snapshot(self.state, self._collector.position(), copy.deepcopy(self._shuffle), self.steps)
 
+    @checked
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. Training from it again gives the same bits."""
         self._collector.restore(snapshot.position)

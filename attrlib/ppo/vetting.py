@@ -5,10 +5,11 @@ import copy
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from attrlib.ppo.observations import Observations, each, stack
 from attrlib.ppo.policy import Policy
+from attrlib.training.model import unrepeatable_layers
 
 SAMPLES = 6
 
@@ -42,21 +43,13 @@ def require_fit(policy: Policy, observation_space: spaces.Space) -> None:
     ):
         raise ValueError(f"For {policy.action_space}, the policy's forward must return {expected} a row.")
     require_replayable(
-        policy, observations, np.zeros(count, np.int64) if discrete else np.zeros((count, width))
+        policy, observations, np.full(count, policy.first_action) if discrete else np.zeros((count, width))
     )
 
 
 def require_replayable(policy: Policy, observations: Observations, actions: np.ndarray) -> None:
     """Refuse a policy whose output for one record is random, or depends on the rest of the minibatch."""
-    culprits = [
-        f"{type(layer).__name__} at '{name}'"
-        for name, layer in policy.module.named_modules()
-        if layer.training
-        and (
-            isinstance(layer, nn.modules.batchnorm._BatchNorm)
-            or (isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p > 0)
-        )
-    ]
+    culprits = unrepeatable_layers(policy.module)
     if not culprits:
         parameters = policy.flatten()
 

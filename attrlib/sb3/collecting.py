@@ -14,13 +14,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 
 from attrlib.ppo import Buffer
 from attrlib.ppo.buffer import TARGET_STEPS, envs_for
-from attrlib.ppo.checks import require_count
 from attrlib.ppo.sb3_policy import bare_copy
 from attrlib.sb3.model import require_stock
-from attrlib.sb3.watching import Watcher, swapped
+from attrlib.sb3.normalising import freeze
+from attrlib.sb3.watching import Watcher
+from attrlib.training.checks import require_count
 
 
-def collect(model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0) -> Buffer:
+def collect(
+    model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0, norm_reward: bool | None = None
+) -> Buffer:
     """One fresh buffer from the model's policy, with its critic's advantages: a target for `Utility`.
 
     The weights, the normalisation statistics and the global random streams stay as they were.
@@ -28,9 +31,11 @@ def collect(model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0) -
     Args:
         model: A Stable-Baselines3 PPO model, live or loaded from a checkpoint.
         env: A Gymnasium id, an env, a function that makes one, or a `VecEnv`. It is seeded, reset and
-            stepped. If it has no `VecNormalize`, it borrows the statistics of the model's own.
+            stepped. If it has no normalising statistics, it borrows those of the model's own env.
         steps: The number of records, rounded up to a whole number for each env.
         seed: Decides the resets and the actions.
+        norm_reward: Whether the model was trained on rewards that `VecNormalize` had scaled. It is asked for
+            only where neither the model nor the env shows that.
     """
     require_stock(model)
     require_count("steps", steps)
@@ -42,8 +47,7 @@ def collect(model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0) -
         env = _as_in_training(model, env)
         if model.env is not None and _innermost(env) & _innermost(model.env):
             model._last_obs = None  # its episodes are lost, so its next `learn` must begin new ones
-        if normaliser := unwrap_vec_normalize(env):
-            stack.enter_context(swapped(normaliser, "training", False))
+        freeze(model, env, norm_reward, stack)
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(seed)
         env.seed(int(seed))
@@ -72,11 +76,6 @@ def _as_in_training(model: PPO, env: Any) -> VecEnv:
         )
     vector = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
     own, plain = model.get_vec_normalize_env(), unwrap_vec_normalize(vector) is None
-    if plain and own is None and model._last_original_obs is not None:
-        raise ValueError(
-            "This model was trained under VecNormalize, whose statistics a checkpoint does not hold. Pass "
-            "VecNormalize.load(path, env) as the env."
-        )
     try:
         if plain and own is not None:
             borrowed = copy.deepcopy(own)  # this leaves the inner env behind

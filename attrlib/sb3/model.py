@@ -1,6 +1,5 @@
-"""Read a model's update and state, and refuse whatever a replay could not repeat."""
+"""Read a model's policy, and refuse whatever a replay could not repeat."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,10 @@ from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from torch import Tensor, nn
 from torch.func import grad, vmap
 
-from attrlib.ppo import SGD, Adam, Loss, Policy, State, Update
+from attrlib.ppo import Policy
 from attrlib.ppo.observations import each
-from attrlib.ppo.optimisers import Optimiser
-from attrlib.ppo.sb3_policy import from_sb3, uncompiled
+from attrlib.ppo.sb3_policy import from_sb3
 from attrlib.ppo.vetting import made_up, require_replayable
-
-_UNSUPPORTED_OPTIONS = ("weight_decay", "amsgrad", "maximize", "nesterov", "dampening")
 
 
 def require_stock(model: Any) -> None:
@@ -50,7 +46,7 @@ def require_stock(model: Any) -> None:
 def read_policy(model: PPO) -> Policy:
     """A private copy of the policy, tried on made-up observations as a batch of replays would use it."""
     policy, observations = from_sb3(model.policy), made_up(model.observation_space)
-    actions = as_actions(model.action_space, made_up(model.action_space))
+    actions = as_actions(policy.action_space, made_up(policy.action_space))
 
     def total(parameters: Tensor) -> Tensor:
         return torch.stack(
@@ -74,64 +70,3 @@ def as_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
         return actions.astype(np.int64).ravel()
     dtype = np.int64 if isinstance(space, spaces.MultiDiscrete) else np.float32
     return actions.astype(dtype).reshape(len(actions), -1)
-
-
-def read_update(model: PPO, policy: Policy) -> Update:
-    """The step that `model.train` would take now."""
-    loss = Loss(
-        vf_coef=float(model.vf_coef),
-        ent_coef=float(model.ent_coef),
-        clip_values=model.clip_range_vf is not None,
-    )
-    limit = None if math.isinf(model.max_grad_norm) else float(model.max_grad_norm)
-    return Update(policy, loss, _read_optimiser(model), limit)
-
-
-def _read_optimiser(model: PPO) -> Optimiser:
-    theirs = model.policy.optimizer
-    name, groups = type(theirs).__name__, theirs.param_groups
-    if type(theirs) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
-        raise ValueError(f"The optimiser {name} cannot be replayed. Use torch.optim.Adam or torch.optim.SGD.")
-    if used := [option for option in _UNSUPPORTED_OPTIONS if any(group.get(option) for group in groups)]:
-        raise ValueError(
-            f"The optimiser {name} cannot be replayed with {' or '.join(used)}. Turn that off in "
-            "optimizer_kwargs."
-        )
-    ours = {
-        Adam(*map(float, [*g["betas"], g["eps"]])) if "betas" in g else SGD(float(g["momentum"]))
-        for g in groups
-    }
-    held = {id(tensor) for group in groups for tensor in group["params"]}
-    if len(ours) > 1 or any(x.requires_grad and id(x) not in held for x in model.policy.parameters()):
-        raise ValueError(
-            f"The optimiser {name} cannot be replayed: its parameter groups must hold every trainable "
-            "tensor, under the same settings. Freeze a tensor with requires_grad_(False)."
-        )
-    return ours.pop()
-
-
-def read_state(model: PPO, update: Update) -> State:
-    """The model's weights and its optimiser's moments, now."""
-    policy, memory = update.policy, model.policy.optimizer.state
-    module = uncompiled(model.policy)
-    tensors = {name: x for name, x in module.named_parameters() if x.requires_grad}
-
-    def moment(key: str) -> Tensor:
-        # A tensor that has had no gradient yet has no entry.
-        return policy.flatten(
-            {n: memory.get(x, {}).get(key, torch.zeros_like(x)) for n, x in tensors.items()}
-        )
-
-    if isinstance(update.optimiser, SGD):
-        return State(
-            policy.flatten(tensors), (moment("momentum_buffer"),) if update.optimiser.momentum else ()
-        )
-    counts = {float(memory[x]["step"]) for x in tensors.values() if memory.get(x)} or {0.0}
-    if len(counts) > 1:
-        raise ValueError(
-            "Adam cannot be replayed once it has stepped some tensors more often than others, as it has "
-            "after a layer is unfrozen. Start it afresh with model.policy.optimizer.state.clear()."
-        )
-    return State(
-        policy.flatten(tensors), (moment("exp_avg"), moment("exp_avg_sq"), policy.tensor(counts.pop()))
-    )

@@ -7,16 +7,17 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
-from attrlib.ppo import Buffer, Run, State, Step, Update
-from attrlib.ppo.checks import require_count
-from attrlib.ppo.policy import constants
-from attrlib.ppo.sb3_policy import from_sb3, uncompiled
-from attrlib.sb3.model import read_policy, read_state, read_update, require_stock
+from attrlib.ppo import Buffer, Loss, Policy, Run, State, Step
+from attrlib.ppo.minibatches import Minibatches
+from attrlib.ppo.sb3_policy import from_sb3
+from attrlib.sb3.model import read_policy, require_stock
 from attrlib.sb3.watching import Watcher, swapped
+from attrlib.training.checks import require_count
+from attrlib.training.ledger import NO_LIMIT, Ledger
+from attrlib.training.run import salvaging
 
 
 def record(
@@ -30,6 +31,8 @@ def record(
     **options: Any,
 ) -> Run:
     """Train `model` exactly as `model.learn` would, and return the record of that training.
+
+    If an error or Ctrl-C stops it, the exception's `run` holds the rollouts that had finished.
 
     Args:
         model: A Stable-Baselines3 PPO model, fresh or part-trained. Whatever cannot be replayed is refused
@@ -55,23 +58,34 @@ def record(
         raise ValueError(f"total_timesteps must be a positive number, not {total_timesteps!r}.")
     first = 0 if reset_num_timesteps else model.num_timesteps
     window = _checked(window, first, first + math.ceil(total_timesteps / size) * size)
-    read_state(model, read_update(model, read_policy(model)))  # each refuses what it cannot represent
+    _ledger(model, read_policy(model))  # each refuses what it cannot represent
     callbacks = callback if isinstance(callback, list) else [] if callback is None else [callback]
+    if not all(isinstance(c, BaseCallback) or callable(c) for c in callbacks):
+        raise ValueError(f"callback must be a callback, a function or a list of them, not {callback!r}.")
     recorder = _Recorder(
         [c if isinstance(c, BaseCallback) else ConvertCallback(c) for c in callbacks], window
     )
     try:
-        model.learn(total_timesteps, recorder, reset_num_timesteps=reset_num_timesteps, **options)  # type: ignore[arg-type]
+        with salvaging(recorder.finished):
+            model.learn(total_timesteps, recorder, reset_num_timesteps=reset_num_timesteps, **options)  # type: ignore[arg-type]
     finally:
         vars(model).pop("train", None)
-    if recorder.update is None or not recorder.curriculum:
+    if (run := recorder.finished()) is None:
         raise ValueError(
             f"Nothing was recorded: training stopped at time step {model.num_timesteps:,}, before any update "
             f"in the window {window}. The model keeps its training. Choose an earlier window, or stop later."
         )
-    return Run(
-        recorder.update, recorder.checkpoints, recorder.buffers, recorder.curriculum, recorder.normalise
+    return run
+
+
+def _ledger(model: PPO, policy: Policy) -> Ledger:
+    loss = Loss(
+        vf_coef=float(model.vf_coef),
+        ent_coef=float(model.ent_coef),
+        clip_values=model.clip_range_vf is not None,
     )
+    limit = None if math.isinf(model.max_grad_norm) else float(model.max_grad_norm)
+    return Ledger(model.policy, model.policy.optimizer, policy, loss, limit)
 
 
 def _checked(window: Any, first: int, last: int) -> tuple[float, float]:
@@ -99,11 +113,15 @@ class _Recorder(Watcher):
     def __init__(self, callbacks: list[BaseCallback], window: tuple[float, float]) -> None:
         super().__init__(callbacks)
         self.window = window
-        self.update: Update | None = None
-        self.normalise = True
-        self.checkpoints: list[State] = []
+        self.ledger: Ledger | None = None
         self.buffers: list[Buffer] = []
-        self.curriculum: list[Step] = []
+
+    def finished(self) -> Run | None:
+        """The rollouts that have been trained on so far, if they took any step."""
+        if self.ledger is None or not (fields := self.ledger.fields())["curriculum"]:
+            return None
+        buffers = self.buffers[: len(fields["checkpoints"]) - 1]
+        return Run(buffers=buffers, normalize_advantage=self._normalise, **fields)
 
     def _on_rollout_start(self) -> None:
         self._began = self.model.num_timesteps
@@ -117,51 +135,54 @@ class _Recorder(Watcher):
     def _train(self) -> None:
         model = self.model
         del vars(model)["train"]
-        if self.update is None:
-            self.update, self.normalise = (
-                read_update(model, from_sb3(model.policy)),
-                model.normalize_advantage,
-            )
-            self.checkpoints.append(read_state(model, self.update))
-        elif changed := self._changes(self.update):
+        if self.ledger is None:
+            self.ledger, self._normalise = _ledger(model, from_sb3(model.policy)), model.normalize_advantage
+        ledger = self.ledger
+        clips_values = ledger.update.loss.clip_values or model.clip_range_vf is None
+        if (
+            model.policy.optimizer is not ledger.theirs
+            or model.normalize_advantage != self._normalise
+            or not clips_values
+        ):
             raise ValueError(
-                f"No replay can go past time step {self._began:,}: {' and '.join(changed)} changed "
-                "between two updates, probably in a callback. Choose a window that holds no such change."
+                f"No replay can go past time step {self._began:,}: the optimiser, normalize_advantage or "
+                "clip_range_vf changed between two updates. Choose a window that holds no such change."
             )
-        self.curriculum += _train_and_list(model, len(self.buffers))
+        ledger.require_unchanged(ledger.checkpoints[-1])
         self.buffers.append(self.buffer(model.rollout_buffer))
-        self.checkpoints.append(read_state(model, self.update))
-
-    def _changes(self, update: Update) -> list[str]:
-        """What a run holds fixed, but is no longer as the last update left it."""
-        model, now = self.model, read_update(self.model, update.policy)
-        module, trainable = uncompiled(model.policy), update.policy.shapes
-        if [name for name, x in module.named_parameters() if x.requires_grad] != list(trainable):
-            return ["the set of frozen layers"]
-        before, after = constants(update.policy.module, trainable), constants(module, trainable)
-        old, new = self.checkpoints[-1], read_state(model, now)
-        same = {
-            "ent_coef": now.loss.ent_coef == update.loss.ent_coef,
-            "vf_coef": now.loss.vf_coef == update.loss.vf_coef,
-            "clip_range_vf": now.loss.clip_values == update.loss.clip_values,
-            "max_grad_norm": now.max_grad_norm == update.max_grad_norm,
-            "normalize_advantage": model.normalize_advantage == self.normalise,
-            "the optimiser": now.optimiser == update.optimiser
-            and all(map(torch.equal, old.moments, new.moments)),
-            "the policy's weights": torch.equal(old.parameters, new.parameters)
-            and all(torch.equal(x, y.cpu()) for x, y in zip(before.values(), after.values(), strict=True)),
-        }
-        return [name for name, kept in same.items() if not kept]
+        _train_and_note(model, ledger, self.buffers)
+        if not (state := ledger.state()).parameters.isfinite().all():
+            raise ValueError(
+                f"Training diverged to NaN after time step {self._began:,}. Lower the learning rate."
+            )
+        ledger.end(state)
 
 
-def _train_and_list(model: PPO, rollout: int) -> list[Step]:
-    """Call `model.train`, and list the steps that it takes. With `target_kl`, a minibatch may get none."""
-    steps: list[Step] = []
+def _train_and_note(model: PPO, ledger: Ledger, buffers: list[Buffer]) -> None:
+    """Call `model.train`, and note the steps that it takes. With `target_kl`, a minibatch may get none."""
+    update, sample = ledger.update, model.rollout_buffer._get_samples
     latest: dict[str, Any] = {"clip_range_vf": math.inf}
-    sample = model.rollout_buffer._get_samples
+    taken: list[tuple[Step, dict[str, Any], State | None]] = []
+    now = {
+        "vf_coef": model.vf_coef,
+        "ent_coef": model.ent_coef,
+        "max_grad_norm": min(model.max_grad_norm, NO_LIMIT),
+    }
+    usual = vars(update.loss) | {"max_grad_norm": update.max_grad_norm or NO_LIMIT}
+    changed = {name: float(value) for name, value in now.items() if value != usual[name]}
+
+    def settle() -> None:
+        """Enter the latest step. By now every hook has had its turn."""
+        if taken:
+            step, settings, before = taken.pop()
+            if before is not None:
+                batch = Minibatches(update.policy, buffers[-1], [step], model.normalize_advantage)[0]
+                ledger.verify(before, batch, settings, len(step.records))
+            ledger.note(step, settings)
 
     def sampling(records: np.ndarray) -> Any:
-        latest["records"] = records
+        settle()
+        latest.update(records=records.astype(np.int64), before=ledger.state() if ledger.due() else None)
         return sample(records)
 
     def noting(name: str, schedule: Callable) -> Callable:
@@ -172,9 +193,12 @@ def _train_and_list(model: PPO, rollout: int) -> list[Step]:
 
         return call
 
-    def stepped(optimiser: torch.optim.Optimizer, *_: Any) -> None:
-        rates = optimiser.param_groups[0]["lr"], latest["clip_range"], latest["clip_range_vf"]
-        steps.append(Step(rollout, latest["records"].astype(np.int64), *map(float, rates)))
+    def stepped(*_: Any) -> None:
+        rate, settings = ledger.rates()
+        clips = float(latest["clip_range"]), float(latest["clip_range_vf"])
+        taken.append(
+            (Step(len(buffers) - 1, latest["records"], rate, *clips), settings | changed, latest["before"])
+        )
 
     with ExitStack() as stack:
         stack.enter_context(model.policy.optimizer.register_step_post_hook(stepped))
@@ -183,4 +207,4 @@ def _train_and_list(model: PPO, rollout: int) -> list[Step]:
             if (schedule := getattr(model, name)) is not None:
                 stack.enter_context(swapped(model, name, noting(name, schedule)))
         model.train()
-    return steps
+    settle()

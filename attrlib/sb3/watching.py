@@ -24,6 +24,7 @@ class Watcher(CallbackList):
         self._dones: list[bool] = []
         self._reported: dict[tuple[int, int], float] = {}
         self._columns: dict[str, np.ndarray] = {}
+        self._frames: np.ndarray | None = None
 
     def _on_training_start(self) -> None:
         super()._on_training_start()
@@ -36,6 +37,7 @@ class Watcher(CallbackList):
         elif begun.any() and all(env.env_is_wrapped(Monitor)):
             past = env.get_attr("rewards")
             self._length[:], self._earned[:] = list(map(len, past)), list(map(sum, past))
+            self._frames = np.array(env.get_attr("total_steps"))
 
     def _on_step(self) -> bool:
         # This runs at every env step, where plain lists cost less than small arrays.
@@ -52,6 +54,12 @@ class Watcher(CallbackList):
         rewards = np.array(self._rewards, np.float64).reshape(-1, len(self._length)).T
         dones = np.array(self._dones, bool).reshape(-1, len(self._length)).T
         count, steps = rewards.shape
+        if not np.isfinite(rewards).all():
+            when = self.model.num_timesteps - count * (steps - 1 - np.isfinite(rewards).all(0).argmin())
+            raise ValueError(f"The env gave a NaN or infinite reward at time step {when:,}.")
+        if self._frames is not None:  # under frame skipping, a monitor counts several frames to a step
+            skip = np.round((self.training_env.get_attr("total_steps") - self._frames) / steps).clip(min=1)
+            self._length, self._frames = np.ceil(self._length / skip).astype(np.int64), None
         lengths, earned = np.empty(rewards.shape, np.int64), np.empty(rewards.shape)
         for env in range(count):
             for span in np.split(np.arange(steps), np.flatnonzero(dones[env, :-1]) + 1):

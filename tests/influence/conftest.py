@@ -1,5 +1,6 @@
 """Tiny runs, and an oracle that retrains them with plain autograd and torch's own optimisers."""
 
+import copy
 from dataclasses import replace
 from functools import cache
 
@@ -92,6 +93,17 @@ class Case:
                 torch.nn.utils.clip_grad_norm_(module.parameters(), config.max_grad_norm)
             optimiser.step()
         return module
+
+    def modules(self):
+        """The module before each step, and at the end."""
+        modules = []
+        return modules, self.retrain(visit=lambda module, step: modules.append(copy.deepcopy(module)))
+
+    @staticmethod
+    def gradient(value, module, **options):
+        tensors = list(module.parameters())
+        pieces = torch.autograd.grad(value, tensors, materialize_grads=True, retain_graph=True, **options)
+        return torch.cat([piece.flatten() for piece in pieces])
 
     def value(self, weights=None):
         return self.utility(self.retrain(weights)).item()

@@ -44,9 +44,13 @@ def test_deterministic_evaluation_is_a_plain_loop():
         assert total == expected
 
 
-def test_an_endless_episode_is_an_error():
-    with pytest.raises(ValueError, match="time limit"):
-        ppo.evaluate(ppo.Trainer(lambda: gym.make("Pendulum-v1").unwrapped), 1, max_steps=300)
+def test_an_endless_episode_is_refused_or_cut_off():
+    trainer = ppo.Trainer("CliffWalking-v1", ppo.Config(net_arch=()))
+    always_up = {name: 0 * x for name, x in trainer.state_dict().items()}
+    options = {"episodes": 2, "deterministic": True, "weights": always_up}
+    with pytest.raises(ValueError, match="still going after 10,000 steps. Give the env a time limit"):
+        ppo.evaluate(trainer, **options)
+    assert ppo.evaluate(trainer, **options, max_steps=30).tolist() == [-30, -30]
 
 
 def test_records_are_located_where_the_agent_stood():

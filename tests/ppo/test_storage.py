@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from attrlib import influence, ppo
-from attrlib.ppo import storage
+from attrlib.training import runfile
 
 SMALL = ppo.Config(n_steps=16, batch_size=6, n_epochs=1, net_arch=(4,), features_dim=4)
 # Written by the first release, with `ppo.Trainer("CartPole-v1", SMALL).train(2).save`. Never write it again.
@@ -165,14 +165,14 @@ def rewritten(path, arrays=None, header=None, **metadata):
         old = file.metadata()
     arrays = {name: x for name, x in (load_file(FORMAT_1) | (arrays or {})).items() if x is not None}
     text = json.dumps(json.loads(old["header"]) | (header or {}))
-    save_file(arrays, path, old | {"header": text, "crc32": storage._checksum(text, arrays)} | metadata)
+    save_file(arrays, path, old | {"header": text, "crc32": runfile._checksum(text, arrays)} | metadata)
     return path
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"attrlib.run": "2"}, "format 2, which is newer .* Upgrade"),
+        ({"attrlib.run": "3"}, "format 3, which is newer .* Upgrade"),
         ({"attrlib.run": ""}, "not a run"),
         ({"crc32": "0"}, "checksum"),
         ({"header": {"rollouts": 3}}, "lacks 'buffers/2"),
@@ -211,7 +211,7 @@ def test_a_failed_write_leaves_the_old_file(own, tmp_path, monkeypatch):
     path.write_bytes(b"old")
     mode = path.stat().st_mode
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="No space left"):
-        patch.setattr(storage, "save_file", fill_the_disk)
+        patch.setattr(runfile, "save_file", fill_the_disk)
         own[0].save(path)
     with pytest.raises(ValueError, match="Cannot write"):
         own[0].save(tmp_path / "missing" / "run")

@@ -113,7 +113,10 @@ def test_spaces_train_as_plain_autograd_does(observations, actions):
             law = torch.distributions.Categorical(logits=heads[0])
         else:
             law = torch.distributions.Independent(torch.distributions.Normal(heads[0], heads[1].exp()), 1)
-        ratio = (law.log_prob(take(buffer.actions, rows)) - take(buffer.log_probs, rows)).exp()
+        ratio = (
+            law.log_prob(take(buffer.actions, rows) - getattr(actions, "start", 0))
+            - take(buffer.log_probs, rows)
+        ).exp()
         gain = take(buffer.advantages, rows)
         gain = (gain - gain.mean()) / (gain.std() + 1e-8)
         loss = -torch.min(ratio * gain, ratio.clamp(0.8, 1.2) * gain) - 0.1 * law.entropy()

@@ -72,6 +72,10 @@ CASES = {
     "sgd": {"max_grad_norm": np.inf, "normalize_advantage": False, **sgd()},
     "momentum": sgd(momentum=0.9),
     "other Adam": {"policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9), "eps": 1e-3}}},
+    "AdamW": {
+        "policy_kwargs": {"optimizer_class": torch.optim.AdamW, "optimizer_kwargs": {"weight_decay": 1}}
+    },
+    "actions that start at 5": {"env": noise(VECTOR, spaces.Discrete(3, start=5))},
     "CNN": {
         "policy": "CnnPolicy",
         "env": noise(IMAGE),

@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 from attrlib import influence, ppo, sb3
-from attrlib.ppo import tape
+from attrlib._torch import tape
 
 
 def distance(ours, theirs):
@@ -150,7 +150,6 @@ def test_a_callback_may_rewrite_the_advantages(make):
 @pytest.mark.parametrize(
     ("change", "name"),
     [
-        (lambda model: setattr(model, "ent_coef", model.ent_coef + 0.01), "ent_coef"),
         (lambda model: model.policy.action_net.bias.data.add_(1), "the policy's weights"),
         (lambda model: model.policy.optimizer.state.clear(), "the optimiser"),
         (lambda model: model.policy.value_net.requires_grad_(model.num_timesteps < 40), "frozen layers"),
@@ -158,8 +157,9 @@ def test_a_callback_may_rewrite_the_advantages(make):
 )
 def test_a_change_inside_the_window_is_named(change, name, make):
     model = make()
-    with pytest.raises(ValueError, match=f"past time step 32: .*{name} changed"):
+    with pytest.raises(ValueError, match=f"past step 4: .*{name} changed") as refusal:
         sb3.record(model, 3, callback=AtRolloutEnd(change))
+    assert len(refusal.value.run.buffers) == 1
     assert "train" not in vars(model)
 
 
@@ -308,9 +308,8 @@ class OwnBuffer(RolloutBuffer):
         (extractor(None, lambda _, x: x + torch.randn_like(x)), "random numbers"),
         (extractor(torch.nn.Linear(4, 4), lambda f, x: f(x) if f.bias[0] > 0 else -f(x)), "may not branch"),
         (optimiser(torch.optim.RMSprop), "optimiser RMSprop"),
-        (optimiser(torch.optim.AdamW), "AdamW .* weight_decay"),
         (optimiser(torch.optim.Adam, amsgrad=True), "amsgrad"),
-        (optimiser(torch.optim.SGD, momentum=0.9, nesterov=True), "nesterov"),
+        (optimiser(torch.optim.SGD, momentum=0.9, dampening=0.1), "dampening"),
         ({"algorithm": OwnPPO}, "OwnPPO has its own `train`"),
         ({"rollout_buffer_class": OwnBuffer}, "OwnBuffer has its own `get`"),
         ({"algorithm": lambda policy, env, **_: A2C(policy, env)}, "not A2C"),

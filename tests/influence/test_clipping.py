@@ -1,11 +1,11 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from attrlib import influence, ppo
-from attrlib.influence import sgd_influence
-from attrlib.influence.sweep import SweepOverflow
+from attrlib.influence.replayer import SweepOverflow
 
 
 @pytest.mark.parametrize("name", ["idle", "soft"])
@@ -45,14 +45,14 @@ def test_clip_aware_scores_predict_groups_where_the_derivative_does_not():
 def test_the_clip_is_widened_until_the_sweeps_agree(named, monkeypatch):
     case, widths = named("adam"), []
 
-    def unstable(replayer, target, surrogate, weights, memory):
+    def unstable(replayer, target, memory, weights, surrogate):
         widths.append(surrogate.width)
         if surrogate.width == 0.01:
             raise SweepOverflow
         noise = np.random.default_rng(0).normal(size=weights.shape)
         return 1 + noise * (1e6 if surrogate.width == 0.02 else 0)
 
-    monkeypatch.setattr(sgd_influence, "sweep", unstable)
+    monkeypatch.setattr(sys.modules["attrlib.influence.sgdi"], "sweep", unstable)
     assert (influence.sgdi(case.run, case.target) == 1).all()
     assert widths == [0.01, 0.02, 0.04]
     with pytest.raises(SweepOverflow):
@@ -63,3 +63,11 @@ def test_the_clip_is_widened_until_the_sweeps_agree(named, monkeypatch):
 def test_bad_options_are_named(named, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         influence.sgdi(named("adam").run, named("adam").target, **options)
+
+
+def test_overshoot_marks_the_samples_with_no_actor_gradient(named):
+    case, silent = named("adam"), []
+    for module, step in zip(case.modules()[0], case.run.curriculum, strict=True):
+        silent += [not case.gradient(loss, module.actor).any() for loss in case.losses(module, step)]
+    assert 0 < sum(silent) < case.rows
+    assert (influence.overshoot(case.run) > 0).tolist() == silent

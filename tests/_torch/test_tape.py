@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.func import grad, vmap
 
-from attrlib.ppo.precision import Precision
-from attrlib.ppo.tape import taped
+from attrlib._torch.precision import Precision
+from attrlib._torch.tape import taped
 
 
 def written_through_a_view(x):

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from attrlib import influence, ppo
+from attrlib.arguments import checked
 from attrlib.filtering.curves import Evaluator, Moment, curve
 from attrlib.filtering.rule import keep, require_ratio
 
 
+@checked
 def iif(
     trainer: ppo.Trainer, rollouts: int, discard: float = 0.125, *, evaluate: Evaluator | None = None
 ) -> pd.DataFrame:
@@ -41,4 +43,4 @@ def _record_scores(trainer: ppo.Trainer, buffer: ppo.Buffer) -> np.ndarray:
     # A rate equal to the block's size cancels TracIn's division by it, so a short block is not favoured.
     steps = [ppo.Step(0, block, len(block), config.rates(trainer.env_steps)[1]) for block in blocks]
     run = ppo.Run(trainer.update, [trainer.state] * 2, [buffer], steps, config.normalize_advantage)
-    return influence.local_tracin(run, policy_only=True)
+    return influence.local_tracin(run, policy_only=True, paper=True)

@@ -1,14 +1,52 @@
 """Lookahead Iterative Filtering."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pandas as pd
 
 from attrlib import influence, ppo
-from attrlib.filtering import blocks, sliding
-from attrlib.filtering.curves import Evaluator, curve
-from attrlib.filtering.rule import Scorer, require_ratio
-from attrlib.ppo.checks import require_count
+from attrlib.arguments import checked
+from attrlib.filtering import sliding
+from attrlib.filtering.curves import Evaluator, Moment, curve
+from attrlib.filtering.replaying import by_rollout, retrain
+from attrlib.filtering.rule import Scorer, keep, require_ratio
+from attrlib.influence.targets import Target
+from attrlib.influence.totals import as_scores
+from attrlib.training.checks import require_count
 
 
+def algorithm_1(
+    trainer: ppo.Trainer, rollouts: int, H: int, p: float, scorer: Scorer, fresh_target: bool, replayed: bool
+) -> Iterator[Moment]:
+    """The RL paper's LIF: windows of H rollouts that follow one another, each trained twice."""
+    while rollouts:
+        fresh = fresh_target and rollouts > 1
+        run = trainer.train(min(H, rollouts - fresh))  # look ahead
+        buffers = [*run.buffers, trainer.collect()] if fresh else run.buffers
+        scores = scorer(run, influence.Utility(buffers[-1], standardize=False))
+        kept = keep(as_scores(run, scores), p)  # drop the lowest share p of the negative scores
+        replays = retrain(trainer, run, kept)  # and train on the window again
+
+        dropped = [*map(np.mean, by_rollout(run, ~kept)), 0.0]
+        for i, buffer in enumerate(buffers[:-1]):
+            yield Moment(
+                int(buffer.timesteps.max()),
+                run.state_dict(i + 1),
+                dropped[i],
+                replays[i] if replayed else None,
+            )
+        yield Moment(trainer.env_steps, replays[-1], dropped[len(buffers) - 1], replays[-1])
+        rollouts -= len(buffers)
+
+
+@checked
+def pointwise_sgdi(run: ppo.Run, target: Target) -> np.ndarray:
+    """The paper's scorer: pointwise SGDI, at the precision of training."""
+    return influence.sgdi(run, target, clip_aware=False, dtype=run.update.policy.dtype)
+
+
+@checked
 def lif(
     trainer: ppo.Trainer,
     rollouts: int,
@@ -27,7 +65,7 @@ def lif(
     on it again without the lowest fraction `discard` of the negative scores.
 
     By default the window is the latest buffers, and slides on after every rollout. They share the config's
-    `n_epochs`, and their advantages are kept up to date. The scorer is `influence.tracin`, the target is
+    `n_epochs`, and their advantages are kept up to date. The scorer is the paper's TracIn, the target is
     `hindsight`, and only as much of the replay is kept as `trust` allows. `discarded` is the share of the
     window's occurrences that were dropped, times the share of the replay that was kept. It can lose a task
     that it has solved. `evaluate` is given each policy, so it can keep the best.
@@ -50,10 +88,10 @@ def lif(
     require_count("horizon", horizon)
     require_ratio(discard)
     if paper:
-        scorer = scorer or blocks.pointwise_sgdi
-        moments = blocks.moments(trainer, rollouts, horizon, discard, scorer, fresh_target, evaluate_replays)
+        scorer = scorer or pointwise_sgdi
+        moments = algorithm_1(trainer, rollouts, horizon, discard, scorer, fresh_target, evaluate_replays)
     elif fresh_target or evaluate_replays:
         raise ValueError("fresh_target and evaluate_replays belong to the paper's LIF. Add paper=True.")
     else:
-        moments = sliding.moments(trainer, rollouts, horizon, discard, scorer or influence.tracin)
+        moments = sliding.moments(trainer, rollouts, horizon, discard, scorer or sliding.TRACIN)
     return curve(trainer, moments, rollouts, evaluate)

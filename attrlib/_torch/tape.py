@@ -4,20 +4,24 @@ On networks of this size, most of the time in `torch.func.grad` and `vmap` goes 
 keeps the kernels that such a function ran and drops the rest: autograd, module calls, work on
 constants, unused results and chains of views. It changes speed only, and needs no compiler.
 `make_fx` records the same kernels, but too slowly for a function that meets dozens of shapes.
+
+`ATTRLIB_TAPE=0` in the environment turns it off.
 """
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from attrlib._torch.dependence import Observer, tensors
+
 aten = torch.ops.aten
 
+_UNREPEATABLE = {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded}
 _ARITHMETIC = {aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor}
 # These have Python bindings with the kernel's own signature, which are quicker to call.
 _BOUND = {"add", "sub", "mul", "div", "neg", "mm", "bmm", "addmm", "cat", "sum", "relu", "sigmoid", "where"}
@@ -25,15 +29,14 @@ _BOUND = {"add", "sub", "mul", "div", "neg", "mm", "bmm", "addmm", "cat", "sum",
 _OVERWRITES = dict.fromkeys([*_ARITHMETIC, aten.neg.default, aten.sigmoid.default], "out") | dict.fromkeys(
     [aten.tanh_backward.default, aten.threshold_backward.default], "grad_input"
 )
-_READS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.item, Tensor.__bool__}
 
 
-def taped(function: Function) -> Function:
+def taped[Function: Callable](function: Function) -> Function:
     """A faster copy of a pure function of tensors, or of tuples and dicts of them.
 
     It is recorded once for each set of shapes. Tensors that it closes over count as constants, and the
-    results carry no autograd history. A function that looks at its tensors' values cannot be recorded,
-    and is simply called.
+    results carry no autograd history. A function that a tape cannot repeat, such as one that looks at its
+    tensors' values, is simply called.
     """
     return cast(Function, _Taped(function))
 
@@ -44,7 +47,7 @@ class _Taped:
         self.tapes: dict[tuple, Callable | None] = {}
 
     def __call__(self, *args: Any) -> Any:
-        inputs = list(_tensors(args))
+        inputs = list(tensors(args))
         key = tuple([(x.shape, x.stride(), x.dtype) for x in inputs])
         if key not in self.tapes:
             self.tapes[key] = _record(self.function, args)
@@ -55,31 +58,50 @@ class _Taped:
         return _Taped, (self.function,)  # kernels cannot be copied, so a copy records its own
 
 
-def _tensors(tree: Any) -> Iterator[Tensor]:
-    for item in [tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree:
-        if isinstance(item, Tensor):
-            yield item
-        elif isinstance(item, (tuple, list, dict)):
-            yield from _tensors(item)
-
-
 def _layout(tensor: Tensor) -> tuple:
     return tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _record(function: Callable, args: tuple) -> Callable | None:
+    """A tape that has given the function's own answer on `args`, or else `None`."""
+    if os.environ.get("ATTRLIB_TAPE") == "0":
+        return None
     # Fresh objects, so that one tensor passed twice is still two inputs.
     args = torch.utils._pytree.tree_map_only(Tensor, Tensor.detach, args)
-    recorder = _Recorder()
-    with _WatchReads(recorder), recorder:
-        result = function(*args)
-    return _Writer(recorder).write(list(_tensors(args)), result) if recorder.replayable else None
+    recorder, inputs = _Recorder(), list(tensors(args))
+    try:
+        result = recorder.watch(function, *args)
+        if not recorder.complete or not all(map(_is_plain, inputs)):
+            return None
+        tape = _Writer(recorder).write(inputs, result)
+        pairs = zip(tensors([tape(*inputs)]), tensors([result]), strict=True)
+        return tape if all(_agree(ours, theirs) for ours, theirs in pairs) else None
+    except Exception:  # an error of the function's own comes again when it is called plainly
+        return None
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Whether its memory and strides say all about it, as they do not for a conjugate or sparse tensor."""
+    return x.layout == torch.strided and not (x.is_complex() or x.is_neg() or x.is_nested)
+
+
+def _agree(ours: Tensor, theirs: Tensor) -> bool:
+    if ours.shape != theirs.shape or not theirs.is_floating_point() or torch.equal(ours, theirs):
+        return torch.equal(ours, theirs)
+    return bool((ours - theirs).norm() <= torch.finfo(theirs.dtype).eps ** 0.4 * theirs.norm())
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """NumPy's is as accurate as torch's, and five to ten times as fast."""
+    return torch.from_numpy(np.tanh(x.numpy(force=True)))
+
+
+def _suits_numpy(x: Tensor) -> bool:
+    return x.is_cpu and x.is_contiguous() and x.numel() > 1024 and x.dtype in (torch.float32, torch.float64)
 
 
 def _quicker(op: Any, args: tuple) -> Callable[[], Tensor] | None:
     """Another way to get this kernel's result, where one is several times faster on a CPU."""
-    if op is aten.tanh.default and args[0].numel() > 1024:
-        return lambda: torch.sigmoid(args[0] + args[0]).mul_(2).sub_(1)  # exact to one rounding
     if op is aten.gather.default and args[0].ndim > 1:
         x, dim, index = args[0], args[1] % args[0].ndim, args[2]
         others = [axis for axis in range(x.ndim) if axis != dim]
@@ -97,18 +119,14 @@ class _Kernel:
     outputs: list[Tensor]
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(Observer):
     """Lists the kernels that run, and which tensor each view looks into."""
 
     def __init__(self) -> None:
         super().__init__()
         self.kernels: list[_Kernel] = []
         self.views: dict[int, tuple[Tensor, Tensor]] = {}  # holding the view keeps its id unique
-        self.replayable = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default would import the compiler, which takes seconds
+        self.made: set[int] = set()
 
     def base(self, tensor: Tensor) -> Tensor:
         return self.views.get(id(tensor), (tensor,))[0]
@@ -120,32 +138,19 @@ class _Recorder(TorchDispatchMode):
                 return quicker()
         if op in _ARITHMETIC and not isinstance(args[1], Tensor) and args[0].is_floating_point():
             args = (args[0], torch.tensor(args[1], dtype=args[0].dtype))  # wrap the number only once
-        result = op(*args, **kwargs)
-        outputs = list(_tensors([result]))
-        sized_by_values = torch.Tag.dynamic_output_shape in op.tags and (
-            op is not aten.index.Tensor or any(i.dtype == torch.bool for i in _tensors(args[1]))
-        )
-        if sized_by_values or torch.Tag.data_dependent_output in op.tags or torch.Tag.inplace_view in op.tags:
-            self.replayable = False
-        elif (op.is_view or op is aten._unsafe_view.default) and outputs[0].dtype == args[0].dtype:
+        result = self.run(op, args, kwargs)
+        outputs = list(tensors([result]))
+        if not (_UNREPEATABLE.isdisjoint(op.tags) and all(map(_is_plain, outputs))):
+            self.complete = False
+        elif op.is_view or op is aten._unsafe_view.default:
+            self.complete &= outputs[0].dtype == args[0].dtype
             self.views.update({id(view): (self.base(args[0]), view) for view in outputs})
         else:
+            if op._schema.is_mutable:  # a tape may write only into tensors that it has made
+                self.complete &= bool(outputs) and all(id(self.base(x)) in self.made for x in outputs)
+            self.made.update(map(id, outputs))
             self.kernels.append(_Kernel(op, args, kwargs, outputs))
         return result
-
-
-class _WatchReads(TorchFunctionMode):
-    """Notices values that leave torch, which no kernel would show."""
-
-    def __init__(self, recorder: _Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-
-    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        from_list = function in (torch.tensor, torch.as_tensor) and isinstance(args[0], (list, tuple))
-        if function in _READS or (from_list and any(True for _ in _tensors(args[0]))):
-            self.recorder.replayable = False
-        return function(*args, **(kwargs or {}))
 
 
 class _Writer:
@@ -174,7 +179,7 @@ class _Writer:
         return self.constants.pop("tape")
 
     def _bases(self, tree: Any) -> set[int]:
-        return {id(self.recorder.base(tensor)) for tensor in _tensors(tree)}
+        return {id(self.recorder.base(tensor)) for tensor in tensors(tree)}
 
     def _varying(self, inputs: list[Tensor]) -> list[_Kernel]:
         """The kernels that depend on the inputs, or whose output is later written to."""
@@ -193,7 +198,7 @@ class _Writer:
         """An operand that an elementwise kernel may overwrite with its result."""
         if kernel.op not in _OVERWRITES:
             return None
-        operands, layout = list(_tensors(kernel.args)), _layout(kernel.outputs[0])
+        operands, layout = list(tensors(kernel.args)), _layout(kernel.outputs[0])
         for x in operands:
             base = self.recorder.base(x)
             alone = all(other is x or self.recorder.base(other) is not base for other in operands)
@@ -206,6 +211,8 @@ class _Writer:
         arguments = [self._source(arg) for arg in kernel.args]
         arguments += [f"{key}={self._source(arg)}" for key, arg in kernel.kwargs.items()]
         function = getattr(torch, name) if name in _BOUND else kernel.op._op
+        if kernel.op is aten.tanh.default and _suits_numpy(kernel.args[0]):
+            function = _tanh
         if spare is not None:
             keyword = _OVERWRITES[kernel.op]
             arguments.append(f"{keyword}={self._source(spare)}")
@@ -217,7 +224,7 @@ class _Writer:
         if len(returns) == 1 and isinstance(returns[0].type, torch.TensorType):
             return f"t{id(kernel.outputs[0])} = {call}"
         names = "".join(f"t{id(output)}, " for output in kernel.outputs)
-        return f"{names} = {self._constant(_tensors)}({call})"
+        return f"{names} = {self._constant(tensors)}({call})"
 
     def _constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
@@ -229,7 +236,7 @@ class _Writer:
             return self._tensor_source(value)
         if isinstance(value, dict):
             return "{" + "".join(f"{self._constant(k)}: {self._source(v)}, " for k, v in value.items()) + "}"
-        if isinstance(value, (tuple, list)) and any(True for _ in _tensors(value)):
+        if isinstance(value, (tuple, list)) and any(True for _ in tensors(value)):
             items = "(" + "".join(f"{self._source(item)}, " for item in value) + ")"
             return self._constant(type(value)) + items if hasattr(value, "_fields") else items
         return self._constant(value)

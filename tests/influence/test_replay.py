@@ -97,7 +97,7 @@ def test_a_target_that_cannot_be_sent_to_a_worker_is_replayed_here(named):
         (lambda run, f: influence.replay(run, device="abacus"), "device 'abacus'"),
         (lambda run, f: influence.tracin(run, f, checkpoints=0), "checkpoints"),
         (lambda run, f: influence.Utility(run), "a list of buffers"),
-        (lambda run, f: influence.sgdi(run, run.buffers[0]), "Wrap a buffer in Utility"),
+        (lambda run, f: influence.sgdi(run, run.buffers[0]), "target must be a function"),
         (lambda run, f: influence.sgdi(run, lambda policy: 1.0), "torch tensor"),
         (lambda run, f: influence.sgdi(run, lambda policy: f(policy).detach()), "differentiably"),
         (lambda run, f: influence.sgdi(run, influence.Action(np.zeros(4), 2)), "action out of range"),

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attrlib import metrics
+from attrlib.arguments import checked
 from attrlib.influence.clipping import overshoot
-from attrlib.influence.replayer import Device
-from attrlib.influence.replays import replay_effect, replay_loo
+from attrlib.influence.replay import replay_effect, replay_loo
+from attrlib.influence.replayer import Device, Replayer
 from attrlib.influence.targets import Target
 from attrlib.influence.totals import as_scores
-from attrlib.ppo import Run
-from attrlib.ppo.checks import require_count
+from attrlib.training import Run
+from attrlib.training.checks import require_count
 
 JITTER = 0.01
 GROUPS_BAR = 0.4  # for the lower end of the LDS's interval
@@ -45,7 +46,8 @@ class Check:
     clipped: float
     """The share of the run's occurrences that the ratio clip silenced."""
 
-    def of(self, scores: ArrayLike) -> "Check":
+    @checked
+    def of(self, scores: ArrayLike) -> Check:
         """The check of other scores for the same run and target, with no new replay."""
         return replace(self, scores=as_scores(self.run, scores))
 
@@ -119,6 +121,7 @@ class Check:
         )
 
 
+@checked
 def check(
     run: Run,
     target: Target,
@@ -144,8 +147,10 @@ def check(
     require_count("singles", singles, least=0)
     if not 0 < fraction < 1:
         raise ValueError(f"fraction must lie strictly between 0 and 1, not {fraction!r}.")
+    require_count("seed", seed, least=0)
+    Replayer(run, None, run.update.policy.dtype, device).require_faithful()
     random = np.random.default_rng([2, seed])  # apart from the stream of sgdi's own removals
-    records = sum(map(len, run.buffers))
+    records = run.first_records[-1]
     one = np.arange(records) < max(1, round(fraction * records))
     removed = random.permuted(np.tile(one, (removals, 1)), axis=1)
     jittered = ~removed[:twins] + JITTER * random.standard_normal(removed[:twins].shape, np.float32)

@@ -4,17 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 _SMALL_IMAGE = 16 * 16
+_FUSED = {functional.scaled_dot_product_attention, functional.multi_head_attention_forward, torch.lstm}
 
 
 class Precision(TorchFunctionMode):
-    """Inside this context, a module's own casts to float32 give `dtype` instead.
+    """Inside this context, float32 means `dtype`: in casts, in new tensors and in those closed over.
 
     Convolutions of small images also become matrix products, because torch's kernels for them are slow
     in float64 and under `vmap`. The argument checks of `torch.distributions` and `one_hot` are skipped:
-    they read tensors' values, which neither `vmap` nor a tape can do.
+    they read tensors' values, which neither `vmap` nor a tape can do. Fused kernels for attention and
+    recurrence give way to plain ones, which have second derivatives.
     """
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -22,17 +26,31 @@ class Precision(TorchFunctionMode):
         self.dtype = dtype
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if function is Tensor.float:
             return args[0].to(self.dtype)
-        if function is torch.conv2d and not kwargs and _is_small_and_plain(*args):
-            return _convolve(*args[:3])
         if function is torch._is_all_true:
             return True
-        if function is torch.nn.functional.one_hot:
-            return _one_hot(*args, **(kwargs or {}))
-        args = tuple(self.dtype if arg is torch.float32 else arg for arg in args)
-        kwargs = {key: self.dtype if arg is torch.float32 else arg for key, arg in (kwargs or {}).items()}
-        return function(*args, **kwargs)
+        if function is functional.one_hot:
+            return _one_hot(*args, **kwargs)
+        name = getattr(function, "__name__", "")
+        # A copy would lose what is written into it.
+        written = name.startswith("__set") or (name.endswith("_") and not name.endswith("__"))
+        if self.dtype != torch.float32:
+            args = (*args[:written], *map(self._convert, args[written:]))
+            kwargs = {key: self._convert(arg) for key, arg in kwargs.items()}
+        if function is torch.conv2d and not kwargs and _is_small_and_plain(*args):
+            return _convolve(*args[:3])
+        if function in _FUSED:
+            with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(False, None, None, None):
+                return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        return result if written or self.dtype == torch.float32 else self._convert(result)
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and value.dtype == torch.float32:
+            return value.to(self.dtype)
+        return self.dtype if value is torch.float32 else value
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
@@ -54,5 +72,5 @@ def _convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # With the pixel as the first axis, gathering patches and its gradient move long contiguous blocks.
     by_pixel = images.permute(0, 2, 3, 1).reshape(count, height * width, channels)
     patches = by_pixel.index_select(1, windows.flatten()).view(-1, tall * wide * channels)
-    result = torch.nn.functional.linear(patches, weight.permute(0, 2, 3, 1).reshape(filters, -1), bias)
+    result = functional.linear(patches, weight.permute(0, 2, 3, 1).reshape(filters, -1), bias)
     return result.view(count, *windows.shape[:2], filters).permute(0, 3, 1, 2)

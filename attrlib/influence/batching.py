@@ -1,4 +1,4 @@
-"""The ground truth on fixed buffers: train again with other weights, and see what changes."""
+"""Many replays at once: side by side in one process, and shared among several."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -7,71 +7,20 @@ from pickle import PicklingError
 import joblib
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
-from torch import Tensor
 
-from attrlib.influence.replayer import MEMORY, Device, Replayer, map_state, size_of
+from attrlib._torch.dependence import tensors
+from attrlib.influence.replayer import Device, Replayer, size_of
 from attrlib.influence.targets import Target, measure
-from attrlib.ppo import Run, State
-from attrlib.ppo.checks import as_indices, as_weights, require_count
-from attrlib.ppo.observations import parts
 from attrlib.progress import progress
+from attrlib.training.checks import require_count
+from attrlib.training.optimisers import State, map_state
+from attrlib.training.run import Run
 
 _CACHE = 16 * 2**20  # a batch of replays is fastest on a CPU while its tensors fit in the cache
 _WORTH_A_PROCESS = 4e8  # steps times parameters: about what starting a worker costs
 
 
-def replay(run: Run, weights: ArrayLike | None = None, *, device: Device = "cpu") -> dict[str, Tensor]:
-    """Train again on the run's minibatches, with one weight for each row of `run.occurrences`.
-
-    The result is the policy's state dict, in float64. A weight of 0 removes an occurrence.
-    """
-    replayer = Replayer(run, device=device)
-    flat = replayer.ones()
-    if weights is not None:
-        flat = replayer.policy.tensor(as_weights(weights, len(flat), ndim=1))
-    end = replayer.advance(replayer.checkpoint(0), flat)
-    replayer.require_finite(end, flat)
-    return replayer.policy.state_dict(end.parameters)
-
-
-def replay_effect(
-    run: Run,
-    target: Target,
-    weights: ArrayLike,
-    *,
-    device: Device = "cpu",
-    memory: int = MEMORY,
-    jobs: int | None = None,
-) -> np.ndarray:
-    """`f(all) - f(weights[k])` for each row of `weights`, which has shape (K, occurrences).
-
-    Positive means that the removed data helped. The replays run in float64, in batches that fit in `memory`
-    bytes, and each starts at its first changed step. Long work on a CPU is shared among `jobs` processes;
-    by default, as many as torch has threads.
-    """
-    table = as_weights(weights, run.offsets[-1], ndim=2)
-    firsts = np.array([np.append(row != 1, True).argmax() for row in table], np.int64)
-    return _effects(run, target, firsts, table, device, memory, jobs)
-
-
-def replay_loo(
-    run: Run,
-    target: Target,
-    rows: ArrayLike,
-    *,
-    device: Device = "cpu",
-    memory: int = MEMORY,
-    jobs: int | None = None,
-) -> np.ndarray:
-    """Replay leave-one-out (equation 2): `f(all) - f(without)` for each of these rows of `run.occurrences`.
-
-    The rows are removed one at a time. See `replay_effect` for the sign and the options.
-    """
-    return _effects(run, target, as_indices("rows", rows, run.offsets[-1]), None, device, memory, jobs)
-
-
-def _effects(
+def effects(
     run: Run,
     target: Target,
     firsts: np.ndarray,
@@ -164,7 +113,7 @@ def _baseline(replayer: Replayer, stops: list[int]) -> Iterator[State]:
 
 def batch_size(replayer: Replayer, memory: int) -> int:
     """How many replays to run side by side, from a rough count of the bytes that one needs in a step."""
-    inputs = sum(x.numel() for x in parts(replayer.batch(0).observations)) * replayer.policy.dtype.itemsize
+    inputs = sum(x.numel() for x in tensors(replayer.batch(0)[:1])) * replayer.policy.dtype.itemsize
     working = 4 * size_of(replayer.checkpoint(0)) + 16 * inputs + 2**17
     fitting = memory // (working + 8 * int(replayer.run.offsets[-1]))
     return max(1, min(fitting, _CACHE // working) if replayer.policy.device.type == "cpu" else fitting)

@@ -1,0 +1,1 @@
+"""Speed and precision for small torch functions. Nothing here changes what is computed."""
