@@ -28,11 +28,11 @@ EPISODES = {MINIGRID: 100, ACROBOT: 100, CARTPOLE: 30}  # as in lif_better, whic
 
 
 def _at_random(random: np.random.Generator, run: ppo.Run, target: Target) -> np.ndarray:
-    return random.permutation(influence.tracin(run, target))
+    return random.permutation(sliding.TRACIN(run, target))
 
 
 def _by_the_papers_target(run: ppo.Run, target: Target) -> np.ndarray:
-    return influence.tracin(run, influence.Utility(run.buffers[-1], standardize=False))
+    return sliding.TRACIN(run, influence.Utility(run.buffers[-1], standardize=False))
 
 
 def _changes(seed: int) -> dict[str, dict[str, Any]]:
@@ -50,7 +50,7 @@ def _changes(seed: int) -> dict[str, dict[str, Any]]:
 def run(env: str, method: str, seed: int, tiny: bool = False) -> pd.DataFrame:
     """The curve with the change that `method` names."""
     chosen = SLIDING[env]
-    options = {"horizon": chosen["horizon"], "discard": chosen["discard"], "scorer": influence.tracin}
+    options = {"horizon": chosen["horizon"], "discard": chosen["discard"], "scorer": sliding.TRACIN}
 
     def train(trainer: ppo.Trainer, rollouts: int, evaluate: Callable) -> pd.DataFrame:
         moments = sliding.moments(trainer, rollouts, **options | _changes(seed)[method])

@@ -20,7 +20,7 @@ PAPER_DISCARD = {MINIGRID: 0.1, ACROBOT: 0.5}
 
 
 def _local(run: ppo.Run, target: Target) -> np.ndarray:
-    return influence.local_tracin(run)
+    return influence.local_tracin(run, paper=True)
 
 
 def _shuffled(random: np.random.Generator, run: ppo.Run, target: Target) -> np.ndarray:

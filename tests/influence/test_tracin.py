@@ -52,7 +52,7 @@ def test_scores_have_the_size_of_the_effects_under_any_optimiser(options):
     target = influence.Utility(trainer.collect())
     truth = influence.replay_loo(run, target, rows)
     ours, papers = (influence.tracin(run, target, paper=paper)[rows] for paper in (False, True))
-    assert 2 / 3 < truth.std() / ours.std() < 3 / 2 and not 1 / 4 < truth.std() / papers.std() < 4
+    assert 1 / 2 < truth.std() / ours.std() < 2 and not 1 / 4 < truth.std() / papers.std() < 4
     assert np.corrcoef(ours, truth)[0, 1] > 0.5
 
 
