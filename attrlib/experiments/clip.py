@@ -6,7 +6,7 @@ import pandas as pd
 
 from attrlib import influence, ppo
 from attrlib.experiments.experiment import Experiment
-from attrlib.influence import sgd_influence
+from attrlib.influence import clipping
 
 CASES = {
     "Acrobot, paper's preset": ("Acrobot-v1", ppo.PAPER_ACROBOT),
@@ -18,7 +18,7 @@ CASES = {
         replace(ppo.PAPER_MINIGRID, optimizer="adam", learning_rate=3e-4),
     ),
 }
-START, HORIZON, REMOVALS, TWINS = 5, 5, 60, 16
+START, HORIZON, REMOVALS, TWINS, SWEEPS = 5, 5, 60, 16, 8
 TINY: dict = {"n_steps": 32, "n_epochs": 4, "learning_rate": 0.01}  # four steps, long enough to be clipped
 
 
@@ -34,11 +34,11 @@ def compare(case: str, seed: int, tiny: bool = False) -> pd.DataFrame:
     """A row for each estimator and each fraction of the records removed."""
     run, target = window(*CASES[case], seed, tiny)
     methods = {
-        "local TracIn": influence.local_tracin(run),
-        "TracIn": influence.tracin(run, target),
+        "local TracIn": influence.local_tracin(run, paper=True),
+        "TracIn": influence.tracin(run, target, paper=True),
         "pointwise SGDI": influence.sgdi(run, target, clip_aware=False),
         "one clip-aware sweep": influence.sgdi(run, target, sweeps=1),
-        "clip-aware SGDI": influence.sgdi(run, target),
+        "clip-aware SGDI": influence.sgdi(run, target, sweeps=SWEEPS),
     }
     rows, removals = [], 8 if tiny else REMOVALS
     for fraction in (0.25,) if tiny else (0.1, 0.01):
@@ -70,7 +70,7 @@ EXPERIMENT = Experiment(
         "window": (START, HORIZON),
         "removals": REMOVALS,
         "twins": TWINS,
-        "sgdi": [sgd_influence.SWEEPS, sgd_influence.WIDTHS, sgd_influence.REMOVED, sgd_influence.AGREEMENT],
+        "sgdi": [SWEEPS, clipping.WIDTHS, clipping.REMOVED, clipping.AGREEMENT],
     },
     miniature=[
         {"case": case, "seed": 0, "tiny": True} for case in CASES if case.startswith(("Cart", "Pend"))
