@@ -1,7 +1,7 @@
 """How hard PPO's ratio clip bites in a run, and how sweeps are averaged where it does."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,29 @@ from attrlib import ppo
 from attrlib.arguments import checked
 from attrlib.influence.batching import batch_size
 from attrlib.influence.replayer import Device, Replayer, SweepOverflow
-from attrlib.training import Run, SoftClip, State, Update, clipping
+from attrlib.training import Run, State, Update, clipping
 
 IDLE = 0.001  # the largest share of clipped occurrences at which the clip counts as idle
 WIDTHS = (0.01, 0.02, 0.04)  # of the soft clip, tried in turn until the sweeps agree
 REMOVED = 0.1  # the share of the records that each averaged sweep's replay leaves out
 AGREEMENT = 0.5  # the least `_agreement` at which the sweeps count as agreeing
+
+
+@dataclass(frozen=True)
+class SoftEdge:
+    """A stand-in for the clipped loss: the hard clip's gradient, with the soft clip's curvature.
+
+    The gradient must stay the one that training took. Adam divides by its recorded size, and a sweep through
+    any other gradient can grow without bound.
+    """
+
+    width: float
+
+    def __call__(self, ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+        past = clipping.overshoot(ratio, advantage, clip_range)
+        bend = torch.nn.functional.softplus(past, 1 / self.width, 40)
+        bend = bend - past * torch.sigmoid(past / self.width).detach()  # takes away its slope
+        return advantage.abs() * (past.relu() + bend) - ratio * advantage
 
 
 @checked
@@ -81,21 +98,21 @@ def is_active(run: Run) -> bool:
 def averaged(
     sweep: Callable, replayer: Replayer, sweeps: int, width: float | None, seed: int, memory: int
 ) -> np.ndarray:
-    """The mean of `sweep(weights, soft clip)` at the first width where they agree, or where they agree best.
+    """The mean of `sweep(weights, soft edge)` at the first width where they agree, or where they agree best.
 
     A narrow soft clip is steep, and can make the backward recursion unstable. Each sweep then grows in a
     direction of its own, so their disagreement reveals it with no further replay.
     """
     run, widths = replayer.run, WIDTHS if width is None else (width,)
     if sweeps == 1:
-        return sweep(None, SoftClip(widths[0]))
+        return sweep(None, SoftEdge(widths[0]))
     kept = np.random.default_rng([3, seed]).random((sweeps, run.first_records[-1])) >= REMOVED
     weights = torch.as_tensor(kept[:, run.record_of], device=replayer.policy.device)
     batches = weights.tensor_split(-(-sweeps // batch_size(replayer, memory)))
     tried: list[tuple[float, np.ndarray]] = []
     for width in widths:
         try:
-            each = np.concatenate([sweep(batch, SoftClip(width)) for batch in batches])
+            each = np.concatenate([sweep(batch, SoftEdge(width)) for batch in batches])
         except SweepOverflow:
             if width == widths[-1] and not tried:
                 raise

@@ -14,18 +14,18 @@ from attrlib.influence.checkpointing import backwards
 from attrlib.influence.replayer import MEMORY, Device, Replayer
 from attrlib.influence.targets import Target
 from attrlib.progress import progress
-from attrlib.training import Run, SoftClip, State
+from attrlib.training import Run, State
 from attrlib.training.checks import require_count, require_number
 from attrlib.training.clipping import instead
 
 
 def sweep(
-    replayer: Replayer, target: Target, memory: int, w: Tensor | None, clip: SoftClip | None
+    replayer: Replayer, target: Target, memory: int, w: Tensor | None, clip: clipping.SoftEdge | None
 ) -> np.ndarray:
     """`∂f/∂w`, by one backward pass through `state = update(state, minibatch, w)`.
 
     The pass follows the replay under the weights `w`: `None` for the run as it was, or K rows for K sweeps
-    side by side. A soft `clip` stands in for PPO's own on the way back only.
+    side by side. `clip` stands in for PPO's own on the way back only.
     """
 
     def pull_back(pair: tuple[State, State], batch: Any, w: Tensor) -> tuple[State, Tensor]:
@@ -61,9 +61,9 @@ def sgdi(
     `-(η_t / b) ∇ℓ(θ_t; z)ᵀ ∏(I - η_s ∇²L_s) ∇f`, and it also holds for momentum, Adam and gradient clipping.
 
     That *pointwise* derivative misses the jump in the gradient at PPO's ratio clip, and fails once the clip
-    acts. The scores are then *clip-aware*: the backward pass rounds the clip off, and several such sweeps
-    are averaged, each along a replay without a random tenth of the records. Where the clip is idle, or the
-    run was trained with a soft clip, one pointwise sweep is the answer. `check` tests the result.
+    acts. The scores are then *clip-aware*: the backward pass adds the curvature of a soft clip, and several
+    such sweeps are averaged, each along a replay without a random tenth of the records. Where the clip is
+    idle, or the run was trained with a soft clip, one pointwise sweep is the answer. `check` tests them.
 
     Args:
         clip_aware: `False` always gives the pointwise derivative.

@@ -32,6 +32,15 @@ def test_averaged_sweeps_are_the_mean_derivative_over_random_removals(named):
     assert scores @ direction == pytest.approx(np.mean(slopes), rel=2e-3)
 
 
+def test_a_clipped_occurrence_that_trained_no_critic_scores_nothing():
+    config = ppo.Config(n_steps=64, n_epochs=6, learning_rate=0.01, vf_coef=0.0)
+    trainer = ppo.Trainer("CartPole-v1", config)
+    run, target = trainer.train(1), influence.Utility(trainer.collect())
+    scores, silent = abs(influence.sgdi(run, target, sweeps=1, width=0.04)), influence.overshoot(run) > 1e-5
+    assert silent.any()
+    assert scores[silent].max() < 1e-5 * scores.max()
+
+
 def test_clip_aware_scores_predict_groups_where_the_derivative_does_not():
     trainer = ppo.Trainer("Acrobot-v1", replace(ppo.PAPER_ACROBOT, n_steps=1024, learning_rate=0.02))
     trainer.train(3)
