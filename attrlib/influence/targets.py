@@ -73,8 +73,8 @@ class Probe:
                 if outside.any() and ((low <= seen) & (seen <= high)).all():
                     place = tuple(np.argwhere(outside)[0])
                     raise ValueError(
-                        f"The target has an observation outside the run's space: {given[place]} is not "
-                        f"between {low[place[1:]]} and {high[place[1:]]}."
+                        f"The target has an observation outside the run's space: {given[place]:g} is not "
+                        f"between {low[place[1:]]:g} and {high[place[1:]]:g}."
                     )
 
     def _conform(self, name: str, given: Any, known: Any) -> Any:

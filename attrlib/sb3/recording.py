@@ -200,6 +200,7 @@ def _train_and_note(model: PPO, ledger: Ledger, buffers: list[Buffer]) -> None:
             (Step(len(buffers) - 1, latest["records"], rate, *clips), settings | changed, latest["before"])
         )
 
+    ledger.own_hook = stepped
     with ExitStack() as stack:
         stack.enter_context(model.policy.optimizer.register_step_post_hook(stepped))
         stack.enter_context(swapped(model.rollout_buffer, "_get_samples", sampling))

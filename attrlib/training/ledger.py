@@ -1,5 +1,6 @@
 """Follows a torch optimiser while it trains, and makes sure that the pure update would do the same."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from attrlib.training.update import Update
 
 TOLERANCE = 0.01  # of each tensor's move in one step
 NO_LIMIT = 1e18  # stands for an infinite gradient norm, whose derivative would be NaN
+_SAMPLED = {0, *(4**n for n in range(12))}
 _IDLE = {"learning_rate": 0.0, "weight_decay": 0.0, "momentum": 1.0}
 _UNSUPPORTED = ("amsgrad", "maximize", "dampening")
 
@@ -69,6 +71,7 @@ class Ledger:
         self.checkpoints = [self.state()]
         self.curriculum: list[Any] = []
         self._settings: list[dict[str, Any]] = []
+        self.own_hook: Callable | None = None  # an optimiser hook that only takes notes
         self._first = 0  # the first step of the rollout under way
 
     def _held(self) -> set[int]:
@@ -115,18 +118,14 @@ class Ledger:
     def due(self) -> bool:
         """Whether to verify the next step: a rollout's 1st, 2nd, 5th, 17th..., or any under a hook."""
         index, theirs = len(self.curriculum) - self._first, self.theirs
-        return (
-            (index.bit_count() <= 1 and (index.bit_length() % 2 or not index))
+        found = [*theirs._optimizer_step_pre_hooks.values(), *theirs._optimizer_step_post_hooks.values()]
+        return bool(
+            index in _SAMPLED
+            or any(hook is not self.own_hook for hook in found)
             or any(x._backward_hooks or x._post_accumulate_grad_hooks for x in self.tensors)
-            or any([theirs._optimizer_step_pre_hooks, hooks._global_optimizer_pre_hooks])
-            or any([hooks._global_optimizer_post_hooks, *self._foreign_post_hooks()])
+            or hooks._global_optimizer_pre_hooks
+            or hooks._global_optimizer_post_hooks
         )
-
-    def _foreign_post_hooks(self) -> list[bool]:
-        return [
-            not hook.__module__.startswith("attrlib.")
-            for hook in self.theirs._optimizer_step_post_hooks.values()
-        ]
 
     def rates(self) -> tuple[float, dict[str, Any]]:
         """The learning rate of the step just taken, and its settings that are not the update's own."""
@@ -155,39 +154,14 @@ class Ledger:
     def verify(self, before: State, batch: Any, settings: dict[str, Any], count: int) -> None:
         """Refuse a step on `count` records, unless the update also leads from `before` to the live state."""
         policy = self.update.policy
-        batch = batch._replace(settings=spread(settings, policy, policy))
-
-        def moves_of(start: State, end: State) -> Tensor:
-            # Adam's step hides the scale of the gradient, which its first moment shows.
-            moves = [end.parameters - start.parameters, *(end.moments[:1] if len(end.moments) == 3 else ())]
-            return torch.stack(moves)
-
-        def norms(x: Tensor) -> Tensor:
-            pieces = x.split([shape.numel() for shape in policy.shapes.values()], dim=-1)
-            return torch.stack([piece.norm(dim=-1) for piece in pieces], dim=-1)
-
-        def ours(start: State) -> Tensor:
-            return moves_of(start, self.update(start, batch, policy.tensor(np.ones(count))))
-
-        eps, theirs = torch.finfo(policy.dtype).eps, moves_of(before, self.state())
+        batch, ones = batch._replace(settings=spread(settings, policy, policy)), policy.tensor(np.ones(count))
         try:
-            mine = ours(before)
+            name = mismatch(policy, lambda state: self.update(state, batch, ones), before, self.state())
         except RuntimeError as error:
             raise ValueError(
-                f"This run cannot be replayed: its loss fails under torch.func.grad. {error}"
+                f"This run cannot be replayed: it fails under torch.func.grad. {error}"
             ) from error
-        excess = norms(mine - theirs) - TOLERANCE * norms(theirs)
-        excess[0] -= 2 * eps * norms(before.parameters)
-        # Rounding alone can flip a clip or, under Adam, blow up a gradient that should be 0.
-        random = torch.Generator().manual_seed(0)
-        for _ in range(12):
-            if (excess <= 0).all():
-                return
-            noise = 8 * eps * torch.randn(before.parameters.shape, generator=random, dtype=policy.dtype)
-            shaken = ours(before._replace(parameters=before.parameters * (1 + noise)))
-            excess = torch.where(excess <= 4 * norms(shaken - mine), 0, excess)
-        if not (excess <= 0).all():
-            name = list(policy.shapes)[int((~(excess <= 0)).any(0).nonzero()[0])]
+        if name:
             raise ValueError(
                 f"This run cannot be replayed: step {len(self.curriculum)} moved '{name}' otherwise than "
                 "the loss and the optimiser alone would. Remove any hook that changes gradients or weights, "
@@ -215,6 +189,33 @@ class Ledger:
             "curriculum": curriculum,
             "settings": settings,
         }
+
+
+def mismatch(policy: Model, step: Callable[[State], State], before: State, after: State) -> str | None:
+    """The tensor in which `step(before)` differs most from `after`, if rounding cannot explain that."""
+
+    def moves(start: State, end: State) -> Tensor:
+        # Adam's step hides the scale of the gradient, which its first moment shows.
+        return torch.stack([end.parameters - start.parameters, *end.moments[: len(end.moments) == 3]])
+
+    def norms(x: Tensor) -> Tensor:
+        pieces = x.split([shape.numel() for shape in policy.shapes.values()], dim=-1)
+        return torch.stack([piece.norm(dim=-1) for piece in pieces], dim=-1)
+
+    ours, theirs, eps = moves(before, step(before)), moves(before, after), torch.finfo(policy.dtype).eps
+    error, allowed = norms(ours - theirs), TOLERANCE * norms(theirs)
+    allowed[0] += 2 * eps * norms(before.parameters)
+    if not (error <= allowed).all() and torch.equal(ours, moves(before, step(before))):
+        # Rounding alone can flip a clip or, under Adam, blow up a gradient that should be 0.
+        random = torch.Generator().manual_seed(0)
+        for _ in range(12):
+            noise = 8 * eps * torch.randn(before.parameters.shape, generator=random, dtype=policy.dtype)
+            shaken = before._replace(parameters=before.parameters * (1 + noise))
+            allowed = allowed.maximum(4 * norms(moves(shaken, step(shaken)) - ours))
+            if (error <= allowed).all():
+                break
+    worst = (error / allowed).nan_to_num(0).amax(0).argmax()
+    return None if (error <= allowed).all() else list(policy.shapes)[int(worst)]
 
 
 def _flat(tensors: list[Any]) -> Tensor:

@@ -1,11 +1,13 @@
 """A taped function must give what the function itself gives, on inputs that it was not recorded with."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.func import grad, vmap
 
+from attrlib import influence, ppo
 from attrlib._torch.precision import Precision
 from attrlib._torch.tape import taped
 
@@ -100,3 +102,57 @@ def test_convolutions_are_unchanged_by_precision(options):
     with Precision(torch.float64):
         result = layer(images.float())
     torch.testing.assert_close(result, layer(images), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (torch.complex(x, x + 1).conj() * 2j).real,
+        lambda x: torch.fft.irfft(torch.fft.rfft(x).conj()),
+        lambda x: x.to_sparse() @ x,
+        lambda x: torch.nn.functional.rrelu(x),
+        lambda x: torch._foreach_add_([y := x + 0], 1.0) and y,
+        lambda x: (x + 0).view(torch.int32).add_(1).view(torch.float32),
+        lambda x: torch.linalg.svd(x).S + torch.histogram(x, 4).hist,
+        lambda x: torch.from_dlpack(x) + 1,
+    ],
+)
+def test_unusual_kernels_agree_or_the_tape_stands_aside(function):
+    fast = taped(function)
+    for x in torch.randn(3, 4, 4, generator=torch.Generator().manual_seed(0)):
+        torch.testing.assert_close(fast(x), function(x))
+
+
+def test_random_numbers_and_writes_to_outside_tensors_happen_on_every_call():
+    with torch.random.fork_rng():
+        noisy = taped(lambda x: x + torch.rand(3))
+        assert not torch.equal(noisy(torch.zeros(3)), noisy(torch.zeros(3)))
+    total = torch.zeros(3)
+    add = taped(lambda x: total.add_(x) * 0)
+    add(torch.ones(3))
+    before = total.clone()
+    add(torch.ones(3))
+    assert torch.equal(total, before + 1)
+
+
+def test_tanh_keeps_its_relative_precision_near_zero():
+    x = torch.logspace(-12, 1, 4000)
+    torch.testing.assert_close(taped(torch.tanh)(x), x.double().tanh().float(), rtol=5e-7, atol=0)
+
+
+def test_results_agree_with_the_tape_off(monkeypatch):
+    def results():
+        trainer = ppo.Trainer(
+            "CartPole-v1", ppo.Config(n_steps=64, batch_size=32, n_epochs=2, clip_range=0.002)
+        )
+        run, target = trainer.train(1), influence.Utility(trainer.collect())
+        scores = [method(run, target) for method in (influence.sgdi, influence.tracin)]
+        return *scores, influence.replay_loo(run, target, [0, 40, 90]), run.checkpoints[-1].parameters.numpy()
+
+    fast = results()
+    monkeypatch.setenv("ATTRLIB_TAPE", "0")
+    calls = []
+    plain = taped(lambda x: calls.append(1) or x + 1)
+    assert [plain(torch.ones(1)) for _ in range(3)] and len(calls) == 3
+    for ours, theirs in zip(fast, results(), strict=True):
+        assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,3 +136,33 @@ def test_a_policy_that_branches_on_its_outputs_is_replayed_one_at_a_time(named):
         lambda run: influence.sgdi(run, case.target, sweeps=2),
     ):
         assert np.linalg.norm(call(run) - call(case.run)) < 1e-3 * np.linalg.norm(call(case.run))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda value: torch.where(value > -9, value, 0).mean(),
+        lambda value: torch.tensor(value.tolist()).mean(),
+    ],
+)
+def test_a_target_may_read_the_critic_in_any_way(named, read):
+    case, weights = named("sgd"), np.arange(100) != 5
+    buffer = case.run.buffers[-1]
+    expected = [case.outputs(case.retrain(w), buffer)[2].mean().item() for w in (None, weights)]
+    effect = influence.replay_loo(case.run, lambda policy: read(policy.on(buffer).value), [5])
+    assert effect[0] == pytest.approx(expected[0] - expected[1], rel=1e-3)
+
+
+def test_a_run_that_was_trained_with_weights_replays_itself(named, tmp_path):
+    case, weights = named("sgd"), np.random.default_rng(0).integers(3, size=50)
+    trainer = ppo.Trainer("CartPole-v1", case.config, seed=0)
+    trainer.learn(case.run.buffers[0], case.run.window(0, 1).curriculum, weights).save(tmp_path / "run")
+    run, first = ppo.Run.load(tmp_path / "run"), case.run.window(0, 1)
+    torch.testing.assert_close(
+        influence.replay(run), trainer.state_dict(), check_dtype=False, rtol=0, atol=1e-6
+    )
+    expected = weights * influence.tracin(first, case.target)
+    np.testing.assert_allclose(influence.tracin(run, case.target), expected, 1e-5)
+    assert not influence.sgdi(run, case.target)[weights == 0].any()
+    with pytest.raises(ValueError, match="does not replay itself"):
+        influence.check(replace(run, weights=None), case.target, np.ones(50))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from attrlib import ppo
+from attrlib import filtering, ppo
 
 ROOM = "MiniGrid-Empty-5x5-v0"
 
@@ -94,3 +94,20 @@ def test_the_env_in_training_is_never_played():
     with pytest.raises(ValueError, match="same env twice"):
         ppo.evaluate(trainer)
     np.testing.assert_array_equal(env.unwrapped.state, state)
+
+
+def test_the_exact_return_follows_a_time_limit_and_stands_aside_for_wrappers():
+    def short():
+        return gym.make("minigrid:MiniGrid-Empty-5x5-v0", max_episode_steps=30)
+
+    trainer = ppo.Trainer(short, ppo.Config(features_dim=4, net_arch=()))
+    played = ppo.evaluate(trainer, 400)
+    exact = filtering.default_evaluator(trainer)(trainer.state_dict())
+    assert exact == ppo.GridWorld(short).expected_return(trainer)
+    assert exact == pytest.approx(played.mean(), abs=4 * played.std() / 20)
+    with pytest.raises(ValueError, match="time limit is not this one"):
+        ppo.GridWorld("MiniGrid-Empty-5x5-v0").expected_return(trainer)
+    shaped = ppo.Trainer(lambda: gym.wrappers.TransformReward(short(), lambda r: r - 1), trainer.config)
+    assert filtering.default_evaluator(shaped, 2)(shaped.state_dict()) < -4
+    with pytest.raises(ValueError, match="inside TransformReward cannot be tabulated"):
+        ppo.GridWorld(shaped.env)

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import random
 from dataclasses import FrozenInstanceError, replace
@@ -282,3 +283,61 @@ def test_bad_input_names_its_cause(make, message):
 def test_config_is_frozen():
     with pytest.raises(FrozenInstanceError):
         ppo.PAPER_ACROBOT.gamma = 0.5
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_an_error_keeps_the_finished_rollouts(kind):
+    def reward(value, count=itertools.count()):  # noqa: B008
+        if next(count) < 100:
+            return value
+        if kind is KeyboardInterrupt:
+            raise kind
+        return np.nan
+
+    trainer = ppo.Trainer(lambda: gym.wrappers.TransformReward(Toy(), reward), SMALL)
+    with pytest.raises(kind) as stop:
+        trainer.train(4)
+    expected = ppo.Trainer(Toy, SMALL).train(2)
+    torch.testing.assert_close(stop.value.run.checkpoints, expected.checkpoints, rtol=0, atol=0)
+
+
+def test_training_past_the_end_of_a_schedule_is_refused_before_it_starts():
+    trainer = ppo.Trainer(Toy, replace(SMALL, learning_rate=lambda left: 1e-3 * left, total_timesteps=96))
+    with pytest.raises(ValueError, match="learning rate reaches 0"):
+        trainer.train(3)
+    assert len(trainer.train(2).buffers) == 2
+    with pytest.raises(ValueError, match="learning rate reaches 0"):
+        trainer.learn(trainer.collect())
+    assert len(ppo.Trainer(Toy, replace(SMALL, total_timesteps=48)).train(2).buffers) == 2  # a constant rate
+
+
+def test_a_window_keeps_the_numbers_of_its_episodes(tmp_path):
+    run = ppo.Trainer(Toy, replace(SMALL, n_envs=2)).train(3)
+    run.window(1, 2).window(1, 1).save(tmp_path / "run")
+    last = ppo.Run.load(tmp_path / "run")
+    assert last.records.episode.tolist() == run.records.query("rollout == 2").episode.tolist()
+    assert last.episodes.drop(columns="rollout").equals(
+        run.episodes.query("rollout == 2").drop(columns="rollout")
+    )
+
+
+def test_minigrid_images_have_one_scale_through_any_wrapper():
+    from minigrid import wrappers
+
+    def scale(*kinds):
+        def env():
+            return functools.reduce(lambda inner, kind: kind(inner), kinds, gym.make("MiniGrid-Empty-5x5-v0"))
+
+        return ppo.Trainer(env, SMALL).policy.module.encoder.scale
+
+    assert (
+        scale()
+        == scale(wrappers.ImgObsWrapper)
+        == scale(wrappers.FullyObsWrapper, wrappers.ImgObsWrapper)
+        == 10
+    )
+    assert (
+        scale(wrappers.RGBImgPartialObsWrapper)
+        == scale(wrappers.RGBImgObsWrapper, wrappers.ImgObsWrapper)
+        == 255
+    )

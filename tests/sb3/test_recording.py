@@ -11,6 +11,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
@@ -340,3 +341,58 @@ def test_bad_arguments(arguments, message, make):
     with pytest.raises(ValueError, match=message):
         sb3.record(model, **arguments)
     assert model.num_timesteps == 0
+
+
+def test_parameter_groups_and_changing_coefficients_are_followed(make, tmp_path):
+    def change(model):
+        model.ent_coef, model.vf_coef = model.ent_coef + 0.1, 0.5 * model.vf_coef
+        model.max_grad_norm = 0.1 if model.max_grad_norm == np.inf else np.inf
+
+    model = make()
+    critic = [x for name, x in model.policy.named_parameters() if "value" in name]
+    actor = [x for name, x in model.policy.named_parameters() if "value" not in name]
+    model.policy.optimizer = torch.optim.Adam(
+        [{"params": actor}, {"params": critic, "lr": 0.03, "eps": 0.1}], 1e-3
+    )
+    model._update_learning_rate = lambda optimisers: None
+    sb3.record(model, 3, callback=AtRolloutEnd(change)).save(tmp_path / "run")
+    run = ppo.Run.load(tmp_path / "run", make())
+    assert_replays_to(run, model.policy.state_dict())
+    assert_replays_to(run.window(1, 2), model.policy.state_dict())
+    target, direction = (
+        influence.Utility(run.buffers[0], False),
+        np.random.default_rng(0).normal(0, 1e-6, 192),
+    )
+    slope = np.diff(influence.replay_effect(run, target, [1 + direction, 1 - direction]))[0] / 2
+    assert influence.sgdi(run, target, clip_aware=False) @ direction == pytest.approx(slope, rel=1e-4)
+    assert np.isfinite(influence.tracin(run, target)).all()
+
+
+@pytest.mark.parametrize("where", ["gradient", "optimiser"])
+def test_a_hook_that_changes_one_late_step_is_refused(where, make):
+    model, calls = make(), itertools.count()
+    bias = model.policy.action_net.bias
+    if where == "gradient":
+        bias.register_hook(lambda gradient: gradient * (next(calls) != 7))
+    else:
+        model.policy.optimizer.register_step_post_hook(lambda *_: bias.data.add_(0.01 * (next(calls) == 7)))
+    with pytest.raises(ValueError, match="step 7 moved 'action_net.bias'") as refusal:
+        sb3.record(model, 3)
+    assert repr(refusal.value.run) == "Run(1 rollouts, 4 steps, 64 occurrences)"
+
+
+def test_a_nan_reward_keeps_the_model_and_the_finished_rollouts(make):
+    rewards = itertools.chain([1.0] * 70, itertools.repeat(np.nan))
+    model = make(env=lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: next(rewards)))
+    with pytest.raises(ValueError, match="NaN or infinite reward at time step 71") as refusal:
+        sb3.record(model, 4)
+    assert_replays_to(refusal.value.run, model.policy.state_dict())
+
+
+def test_lengths_count_the_agents_steps_under_frame_skipping(make):
+    def env():
+        frames = gym.make("Pendulum-v1", max_episode_steps=180)
+        return DummyVecEnv([lambda: gym.wrappers.MaxAndSkipObservation(Monitor(frames), 4)])
+
+    run = sb3.record(make(env=env).learn(1), 2, reset_num_timesteps=False)
+    assert run.episodes.query("finished").length.tolist() == [45, 45]
