@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from attrlib.training.checks import require_count, require_number
 
 Schedule = float | Callable[[float], float]
@@ -80,6 +82,8 @@ class Config:
                 require_count(f"With a schedule for {name}, total_timesteps", self.total_timesteps)
             elif value is not None or name in ("learning_rate", "clip_range"):
                 require_number(name, value, ends="(]")
+        if not isinstance(self.normalize_advantage, (bool, np.bool_)):
+            raise ValueError(f"normalize_advantage must be True or False, not {self.normalize_advantage!r}.")
         if self.optimizer not in ("adam", "sgd"):
             raise ValueError(f"optimizer must be 'adam' or 'sgd', not {self.optimizer!r}.")
         if self.momentum and self.optimizer != "sgd":

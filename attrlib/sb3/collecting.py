@@ -12,6 +12,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
+from attrlib.arguments import checked
 from attrlib.ppo import Buffer
 from attrlib.ppo.buffer import TARGET_STEPS, envs_for
 from attrlib.ppo.sb3_policy import bare_copy
@@ -21,6 +22,7 @@ from attrlib.sb3.watching import Watcher
 from attrlib.training.checks import require_count
 
 
+@checked
 def collect(
     model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0, norm_reward: bool | None = None
 ) -> Buffer:

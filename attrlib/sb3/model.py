@@ -1,7 +1,5 @@
 """Read a model's policy, and refuse whatever a replay could not repeat."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -16,17 +14,14 @@ from attrlib.ppo.sb3_policy import from_sb3
 from attrlib.ppo.vetting import made_up, require_replayable
 
 
-def require_stock(model: Any) -> None:
-    """Refuse anything but Stable-Baselines3's own PPO, with a memoryless policy and no gSDE."""
-    policy = getattr(model, "policy", None)
-    for name, layer in policy.named_modules() if isinstance(policy, nn.Module) else ():
+def require_stock(model: PPO) -> None:
+    """Refuse anything but Stable-Baselines3's own training, with a memoryless policy and no gSDE."""
+    for name, layer in model.policy.named_modules():
         if isinstance(layer, nn.RNNBase):
             raise ValueError(
                 f"A recurrent policy cannot be replayed ({type(layer).__name__} at '{name}'). Give a "
                 "feed-forward policy its memory with VecFrameStack."
             )
-    if not isinstance(model, PPO):
-        raise ValueError(f"Expected a stable_baselines3.PPO model, not {type(model).__name__}.")
     if model.use_sde:
         raise ValueError("gSDE cannot be replayed. Make the model with use_sde=False.")
     buffer = DictRolloutBuffer if isinstance(model.observation_space, spaces.Dict) else RolloutBuffer

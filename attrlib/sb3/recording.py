@@ -10,6 +10,7 @@ import numpy as np
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
+from attrlib.arguments import checked
 from attrlib.ppo import Buffer, Loss, Policy, Run, State, Step
 from attrlib.ppo.minibatches import Minibatches
 from attrlib.ppo.sb3_policy import from_sb3
@@ -20,6 +21,7 @@ from attrlib.training.ledger import NO_LIMIT, Ledger
 from attrlib.training.run import salvaging
 
 
+@checked
 def record(
     model: PPO,
     rollouts: int | None = None,

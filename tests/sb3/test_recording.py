@@ -313,7 +313,7 @@ class OwnBuffer(RolloutBuffer):
         (optimiser(torch.optim.SGD, momentum=0.9, dampening=0.1), "dampening"),
         ({"algorithm": OwnPPO}, "OwnPPO has its own `train`"),
         ({"rollout_buffer_class": OwnBuffer}, "OwnBuffer has its own `get`"),
-        ({"algorithm": lambda policy, env, **_: A2C(policy, env)}, "not A2C"),
+        ({"algorithm": lambda policy, env, **_: A2C(policy, env)}, "PPO, not .*A2C"),
     ],
 )
 def test_refusals_come_before_any_training(options, name, make, fingerprint):
