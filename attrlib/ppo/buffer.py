@@ -1,11 +1,13 @@
 """One rollout's records."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from attrlib.ppo.observations import Observations, chunk_size, distinct
+from attrlib.ppo.observations import Observations, chunk_size, distinct, each
 
 TARGET_STEPS = 16_384  # enough that two targets rank a run's episodes alike
 
@@ -49,6 +51,23 @@ class Buffer:
 
     def __repr__(self) -> str:
         return f"Buffer({len(self)} records, {int(self.dones.sum())} episodes ended)"
+
+    def take(self, rows: np.ndarray) -> Buffer:
+        """These records alone."""
+        return Buffer(*(each(lambda x: x[rows], getattr(self, field.name)) for field in fields(self)))
+
+    @staticmethod
+    def joined(buffers: Sequence[Buffer]) -> Buffer:
+        """The records of all these buffers, end to end."""
+
+        def join(columns: list) -> Any:
+            if isinstance(columns[0], dict):
+                return {key: join([column[key] for column in columns]) for key in columns[0]}
+            return np.concatenate(columns)
+
+        return Buffer(
+            *(join([getattr(buffer, field.name) for buffer in buffers]) for field in fields(Buffer))
+        )
 
     @property
     def informative(self) -> bool:

@@ -2,31 +2,44 @@
 
 import copy
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from attrlib.arguments import checked
-from attrlib.ppo import Buffer
+from attrlib.ppo import Buffer, refitting
 from attrlib.ppo.buffer import TARGET_STEPS, envs_for
 from attrlib.ppo.sb3_policy import bare_copy
+from attrlib.progress import progress
 from attrlib.sb3.model import require_stock
 from attrlib.sb3.normalising import freeze
 from attrlib.sb3.watching import Watcher
 from attrlib.training.checks import require_count
 
+EVENTS = 100  # the least number of rewards or endings that a default target should hold
+ROUNDS = 4  # the most times that it is collected to reach that
+
 
 @checked
 def collect(
-    model: PPO, env: Any, *, steps: int = TARGET_STEPS, seed: int = 0, norm_reward: bool | None = None
+    model: PPO,
+    env: Any,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    refit: bool | None = None,
+    norm_reward: bool | None = None,
 ) -> Buffer:
-    """One fresh buffer from the model's policy, with its critic's advantages: a target for `Utility`.
+    """One fresh buffer from the model's policy: a target for `Utility`.
 
     The weights, the normalisation statistics and the global random streams stay as they were.
 
@@ -34,29 +47,62 @@ def collect(
         model: A Stable-Baselines3 PPO model, live or loaded from a checkpoint.
         env: A Gymnasium id, an env, a function that makes one, or a `VecEnv`. It is seeded, reset and
             stepped. If it has no normalising statistics, it borrows those of the model's own env.
-        steps: The number of records, rounded up to a whole number for each env.
+        steps: The number of records, rounded up to a whole number for each env. By default 16,384, or up
+            to four times that while rewards are rare.
         seed: Decides the resets and the actions.
+        refit: Whether the advantages come from a critic fitted to this buffer, which makes them far less
+            noisy, or from the model's own. By default it is fitted if there are at least 16,384 records.
         norm_reward: Whether the model was trained on rewards that `VecNormalize` had scaled. It is asked for
             only where neither the model nor the env shows that.
     """
     require_stock(model)
-    require_count("steps", steps)
+    if steps is not None:
+        require_count("steps", steps)
     require_count("seed", seed, least=0)
+    with prepared(model, env, norm_reward, envs_for(steps or TARGET_STEPS)) as vector:
+        # Env i takes `seed + i`, so envs of our own making would share their starts with the next seed's.
+        spacing = vector.num_envs if isinstance(env, str) or callable(env) else 1
+        buffer, terminated = gather(model, vector, steps, int(seed) * spacing)
+    if len(buffer) >= TARGET_STEPS if refit is None else refit:
+        return refitting.refit(buffer, terminated, model.gamma, model.gae_lambda)
+    return buffer
+
+
+@contextmanager
+def prepared(
+    model: PPO, env: Any, norm_reward: bool | None, count: int, kind: Callable = DummyVecEnv
+) -> Iterator[VecEnv]:
+    """The env as the model met it, with normalisation frozen. An id or a function gives `count` of them."""
     with ExitStack() as stack:
         if isinstance(env, str) or callable(env):
-            env = _made(env, envs_for(steps))
+            env = _made(env, count, kind)
             stack.callback(env.close)
         env = _as_in_training(model, env)
         if model.env is not None and _innermost(env) & _innermost(model.env):
             model._last_obs = None  # its episodes are lost, so its next `learn` must begin new ones
         freeze(model, env, norm_reward, stack)
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+        yield env
+
+
+def gather(model: PPO, env: VecEnv, steps: int | None, seed: int) -> tuple[Buffer, np.ndarray]:
+    """A buffer with the model's own advantages, and the records at which an episode truly ended."""
+    length, rounds = -(-(steps or TARGET_STEPS) // env.num_envs), []
+    with torch.random.fork_rng(devices=[]), progress(total=0, description="Collecting") as bar:
         torch.default_generator.manual_seed(seed)
-        env.seed(int(seed))
-        return _rollout(model, env, -(-steps // env.num_envs))
+        env.seed(seed)
+        while True:
+            bar.total += length * env.num_envs
+            buffer, ended = _rollout(model, env, length, bar.update)
+            rounds.append((replace(buffer, envs=buffer.envs + len(rounds) * env.num_envs), ended))
+            buffers, ends = zip(*rounds, strict=True)
+            rewards, terminated = np.concatenate([b.rewards for b in buffers]), np.concatenate(ends)
+            # Where every step pays the same, the news is in how episodes end.
+            events = rewards != np.median(rewards) if np.ptp(rewards) or not rewards[0] else terminated
+            if steps or events.sum() >= EVENTS or len(rounds) == ROUNDS:
+                return Buffer.joined(buffers), terminated
 
 
-def _made(source: Any, count: int) -> Any:
+def _made(source: Any, count: int, kind: Callable) -> Any:
     """Up to `count` envs side by side, if the source gives a new single env each time."""
     make = (lambda: gym.make(source)) if isinstance(source, str) else source
     try:
@@ -67,7 +113,7 @@ def _made(source: Any, count: int) -> Any:
         return envs[0]
     while len(envs) < count and (another := make()).unwrapped is not envs[0].unwrapped:
         envs.append(another)
-    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+    return kind([lambda env=env: env for env in envs])
 
 
 def _as_in_training(model: PPO, env: Any) -> VecEnv:
@@ -95,7 +141,7 @@ def _innermost(env: VecEnv) -> set[int]:
     return {id(inner), *(id(each.unwrapped) for each in getattr(inner, "envs", []))}
 
 
-def _rollout(model: PPO, env: VecEnv, steps: int) -> Buffer:
+def _rollout(model: PPO, env: VecEnv, steps: int, report: Callable) -> tuple[Buffer, np.ndarray]:
     """Let a stand-in for the model collect, so that the model's own counts and buffer stay as they are."""
     twin = copy.copy(model)
     twin.policy, twin.device = bare_copy(model.policy), torch.device("cpu")
@@ -112,8 +158,16 @@ def _rollout(model: PPO, env: VecEnv, steps: int) -> Buffer:
         n_envs=env.num_envs,
         **model.rollout_buffer_kwargs,
     )
-    watcher = Watcher([])
+    terminated = []
+
+    def note(seen: dict[str, Any], _: Any) -> bool:
+        pairs = zip(seen["dones"], seen["infos"], strict=True)
+        terminated.append([done and not info.get("TimeLimit.truncated") for done, info in pairs])
+        report(env.num_envs)
+        return True
+
+    watcher = Watcher([ConvertCallback(note)])
     watcher.init_callback(twin)
     watcher.on_training_start({}, {})
     twin.collect_rollouts(env, watcher, theirs, steps)
-    return watcher.buffer(theirs)
+    return watcher.buffer(theirs), np.array(terminated, bool).T.ravel()

@@ -78,3 +78,51 @@ def test_using_the_training_env_makes_the_model_reset_it(make):
 def test_wrong_envs(env, message, make):
     with pytest.raises(ValueError, match=message):
         sb3.collect(make(), env)
+
+
+def test_a_refitted_critic_finds_the_values_of_a_chain(make):
+    """On a lake that is not slippery, the policy's true values solve a small linear system."""
+    lake = lambda: gym.make("FrozenLake-v1", desc=["SF", "HG"], is_slippery=False)  # noqa: E731
+    model = make(env=lake, gamma=0.9)
+    buffer = sb3.collect(model, lake, steps=4096, refit=True)
+    chances = model.policy.get_distribution(torch.arange(4)).distribution.probs.detach().numpy()
+    moves, pay = np.zeros((4, 4)), np.zeros(4)
+    for state in (0, 1):
+        for action, ((_, following, reward, ended),) in lake().unwrapped.P[state].items():
+            moves[state, following] += chances[state, action] * (not ended)
+            pay[state] += chances[state, action] * reward
+    values = np.linalg.solve(np.eye(4) - 0.9 * moves, pay)
+    np.testing.assert_allclose(
+        buffer.values, values[buffer.observations.ravel()], atol=0.06
+    )  # 3 standard errors
+    np.testing.assert_allclose(buffer.returns[buffer.dones], buffer.rewards[buffer.dones], atol=1e-5)
+
+
+def test_refitting_makes_two_targets_agree(make):
+    model = make(env=lambda: "Pendulum-v1")
+
+    def slope(seed, refit):
+        buffer = sb3.collect(model, "Pendulum-v1", steps=4096, seed=seed, refit=refit)
+        log_probs = model.policy.evaluate_actions(*map(torch.tensor, (buffer.observations, buffer.actions)))[
+            1
+        ]
+        value = log_probs @ torch.tensor(buffer.advantages - buffer.advantages.mean())
+        slopes = torch.autograd.grad(value, list(model.policy.parameters()), materialize_grads=True)
+        return torch.cat([part.flatten() for part in slopes])
+
+    own, refitted = ((slope(0, refit) - slope(1, refit)).norm() for refit in (False, True))
+    assert refitted < own / 3
+
+
+def test_a_default_target_grows_while_rewards_are_rare(make, monkeypatch):
+    monkeypatch.setattr("attrlib.sb3.collecting.TARGET_STEPS", 256)
+    assert len(sb3.collect(make(env=lambda: "Pendulum-v1"), "Pendulum-v1")) == 256
+    buffer = sb3.collect(make(env=lambda: "FrozenLake-v1"), "FrozenLake-v1")
+    assert len(buffer) == 1024 and len(set(buffer.envs)) == 4
+
+
+def test_neighbouring_seeds_share_no_start(make):
+    model = make()
+    buffers = [sb3.collect(model, "CartPole-v1", steps=4096, seed=seed) for seed in (0, 1)]
+    first, second = (set(buffer.observations[buffer.lengths == 1, 0]) for buffer in buffers)
+    assert first.isdisjoint(second)
