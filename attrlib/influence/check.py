@@ -1,6 +1,7 @@
-"""Can these scores be trusted on this run? Remove some data, replay, and compare."""
+"""Do these scores predict random removals on this run? Remove some data, replay, and compare."""
 
 import math
+import textwrap
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,11 +21,6 @@ from attrlib.training.checks import require_count
 JITTER = 0.01
 GROUPS_BAR = 0.4  # for the lower end of the LDS's interval
 SINGLES_BAR = 0.9  # for the rank correlation of single removals
-_VERDICTS = {
-    "occurrences": "Trust single occurrences, and sums over random groups.",
-    "groups": "Trust sums over large random groups. Replay any other removal before you act on it.",
-    "nothing": "Do not trust these scores.",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,27 +87,30 @@ class Check:
 
     @property
     def verdict(self) -> str:
-        """`trust` in a sentence, with a likely cause and cure where the scores fail."""
-        trust = self.trust
-        if trust != "nothing":
-            scale = "" if 0.5 <= self.slope <= 2 else " Use their order only: their size is off."
-            return _VERDICTS[trust] + scale
+        """What was tested and how it went, with a likely cause and cure where the scores fail."""
+        tested = f"random removals of {self.removed.mean():.0%} of the records"
+        if self.trust == "nothing":
+            return f"These scores were not shown to predict {tested}. {self._advice()}"
+        text = f"These scores predict the order of {tested}"
+        text += "." if 0.5 <= self.slope <= 2 else ", but their size is off."
+        if len(self.rows):
+            outcome = "They also rank" if self.trust == "occurrences" else "They do not reliably rank"
+            text += f" {outcome} single occurrences."
+        return f"{text} Episodes and groups chosen by score were not tested: influence.explain replays those."
+
+    def _advice(self) -> str:
         if not np.ptp(self.effects):
-            cause = "No removal changed the target."
-        elif self.ceiling < 0.7:
-            cause = "Even a replay predicts its twin poorly, so no score can do well: try a shorter window."
-        elif self.lds > GROUPS_BAR:
-            cause = "The evidence is too weak so far: try more removals, more sweeps or a shorter window."
-        else:
-            cause = (
-                "Replays agree with their twins, so better scores may exist: try sgdi, or a shorter window."
-            )
-        return f"{_VERDICTS[trust]} {cause}"
+            return "No removal changed the target."
+        if self.ceiling < 0.7:
+            return "Even a replay predicts its twin poorly, so no score can do well: try a shorter window."
+        if self.lds > GROUPS_BAR:
+            return "The evidence is too weak so far: try more removals, or a shorter window."
+        return "Try a shorter window, or measure the removals that you care about with replay_effect."
 
     def __repr__(self) -> str:
         low, high = self.interval
         return (
-            f"{self.verdict}\n"
+            f"{textwrap.fill(self.verdict, 80)}\n"
             f"  LDS            {self.lds:5.2f}  (95% interval {low:.2f} to {high:.2f}; {len(self.effects)} "
             f"removals of {self.removed.mean():.0%} of the records)\n"
             f"  slope          {self.slope:5.2f}\n"

@@ -35,7 +35,10 @@ def test_the_verdict_follows_the_scores(report):
     assert (
         report.of(noise).trust == report.of(-report.scores).trust == report.of(0 * noise).trust == "nothing"
     )
-    assert "Do not trust" in str(report.of(noise))
+    assert str(report.of(noise)).startswith("These scores were not shown to predict random removals of 10%")
+    assert "sgdi" not in report.of(noise).verdict and "were not tested" in report.verdict
+    assert "also rank single" in report.verdict
+    assert "single" not in replace(report, rows=report.rows[:0]).verdict
     assert "their size is off" in report.of(10 * report.scores).verdict
     assert "shorter window" in replace(report, twin_effects=noise[:20]).of(noise).verdict
     # Noise that cancels within each record spoils single scores and no sum.
