@@ -17,10 +17,9 @@ LAYERS = [
     {"_acrobot", "environment", "files", "metrics", "progress"},
     {"_torch"},
     {"lqr", "results", "training"},
-    {"ppo"},
-    {"influence", "sb3"},
-    {"filtering"},
-    {"viz"},
+    {"ppo", "viz"},
+    {"influence"},
+    {"filtering", "sb3"},
     {"audit", "experiments"},
     {"cli"},
 ]

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import batched
 from pickle import PicklingError
 
 import joblib
 import numpy as np
 import torch
+from torch import Tensor
 
 from attrlib._torch.dependence import tensors
-from attrlib.influence.replayer import Device, Replayer, size_of
+from attrlib.influence.replayer import MEMORY, Device, Replayer, size_of
 from attrlib.influence.targets import Target, measure
 from attrlib.progress import progress
 from attrlib.training.checks import require_count
@@ -109,6 +111,17 @@ def _baseline(replayer: Replayer, stops: list[int]) -> Iterator[State]:
     for first, last in zip([0, *stops], stops, strict=False):
         state = replayer.advance(state, ones, first, last)
         yield state
+
+
+def ends(replayer: Replayer, weights: Iterator[np.ndarray], count: int) -> Iterator[Tensor]:
+    """The final parameters of `count` replays, given a weight for each record in each."""
+    batches = -(-count // batch_size(replayer, MEMORY))
+    for batch in batched(weights, -(-count // batches), strict=False):
+        table = replayer.policy.tensor(np.array(batch, np.float64))[:, replayer.run.record_of]
+        start = map_state(lambda *members: torch.stack(members), *[replayer.checkpoint(0)] * len(batch))
+        end = replayer.advance(start, table)
+        replayer.require_finite(end, table)
+        yield from end.parameters
 
 
 def batch_size(replayer: Replayer, memory: int) -> int:

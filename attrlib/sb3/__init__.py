@@ -6,6 +6,7 @@ if find_spec("stable_baselines3") is None:
     raise ModuleNotFoundError("attrlib.sb3 needs Stable-Baselines3: `pip install 'attrlib[sb3]'`.")
 
 from attrlib.sb3.collecting import collect
+from attrlib.sb3.explain import explain
 from attrlib.sb3.recording import record
 
-__all__ = ["collect", "record"]
+__all__ = ["collect", "explain", "record"]
