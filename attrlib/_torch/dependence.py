@@ -1,6 +1,6 @@
 """Which tensors a result was computed from, by following the kernels that ran."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -60,7 +60,7 @@ class _Reads(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def sources(function: Callable[[], Any], named: dict[str, Tensor]) -> list[set[str]]:
+def sources(function: Callable[[], Any], named: Mapping[str, Tensor]) -> list[set[str]]:
     """For each tensor that `function` returns, the `named` tensors that can affect it at any of their values.
 
     Where that cannot be told, as after an `if` on a tensor, the answer is all of them.
