@@ -87,10 +87,12 @@ def tracin(case, local=False):
         """The run with a policy that has no tapes yet."""
         return replace(run, update=replace(run.update, policy=copy.deepcopy(run.update.policy)))
 
-    ours = influence.local_tracin if local else partial(influence.tracin, target=target)
+    default = influence.local_tracin if local else partial(influence.tracin, target=target)
+    ours = partial(default, paper=True)  # which is what the peers compute
     sides = {
         "attrlib": Side(partial(ours, run), units=case.horizon),
         "first call": Side(ours, unseen, case.horizon, peer=False),
+        "with the optimiser's own step": Side(partial(default, run), units=case.horizon, peer=False),
     }
     start = at(run.checkpoints[0], run.buffers[0])
     for name, method, rollouts in (("vmap(grad)", by_vmap, len(inputs)), ("dattri", by_dattri, 1)):
