@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-_READS = {Tensor.numpy, Tensor.tolist, Tensor.item, Tensor.data_ptr}
+_READS: set[Callable] = {Tensor.numpy, Tensor.tolist, Tensor.item, Tensor.data_ptr}
 _READS |= {Tensor.__array__, Tensor.__bool__, Tensor.__dlpack__}
 
 

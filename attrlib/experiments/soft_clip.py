@@ -22,7 +22,8 @@ def predict(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.Dat
 
 def learn(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.DataFrame:
     """The mean return of the training episodes that ended in each rollout."""
-    config = ppo.Config(soft_clip=soft_clip, **TINY | {"n_steps": 128} if tiny else {})
+    changes: dict = TINY | {"n_steps": 128} if tiny else {}
+    config = ppo.Config(soft_clip=soft_clip, **changes)
     episodes = ppo.Trainer(env, config, seed).train(3 if tiny else ROLLOUTS).episodes
     returns = episodes.query("finished").groupby("rollout")["return"]
     return returns.mean().round(3).reset_index(name="mean_return")

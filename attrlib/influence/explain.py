@@ -101,8 +101,8 @@ def confirm(replayer: Replayer, judge: Judge, removed: np.ndarray, pairs: int, s
     kept = np.vstack([np.ones(removed.shape[1], bool), ~removed])
     jitters = np.random.default_rng([4, seed]).normal(1, JITTER, (pairs, removed.shape[1]))
     policies = ends(replayer, (jitter * mask for jitter in jitters for mask in kept), pairs * len(kept))
-    policies = progress(policies, total=pairs * len(kept), description="Replaying")
-    values = np.array([judge(replayer.probe(end)) for end in policies]).reshape(pairs, len(kept), -1)
+    shown = progress(policies, total=pairs * len(kept), description="Replaying")
+    values = np.array([judge(replayer.probe(end)) for end in shown]).reshape(pairs, len(kept), -1)
     if not np.isfinite(values).all():
         raise ValueError("The held-out target is NaN or infinite at the end of a replay.")
     effects = values[:, :1] - values[:, 1:]  # pair, removal, fold

@@ -87,7 +87,7 @@ class Report:
             _readable(self.table),
             total(self.run, self.scores, self.by).join(self.table[["effect", "confirmed"]]),
             self.run.episodes,
-            self.repair and (self._offer(self.repair), _readable(self.repair.table)),
+            (self._offer(self.repair), _readable(self.repair.table)) if self.repair else None,
             cases,
         )
 

@@ -19,10 +19,8 @@ def step_sizes(
     """A rate for each of these steps and a factor for each parameter. If `bare`, just the learning rates."""
     run, optimiser = replayer.run, replayer.update.optimiser
     ahead = _REMEMBERED if start.moments and not bare else 0
-    rates, factor = (
-        np.array([step.learning_rate for step in run.curriculum[steps.start : steps.stop + ahead]]),
-        1.0,
-    )
+    rates = np.array([step.learning_rate for step in run.curriculum[steps.start : steps.stop + ahead]])
+    factor: Any = 1.0
     if "learning_rate" in run.settings:  # parameter groups
         shares = run.settings["learning_rate"][steps].sum(0) / (rates[: len(steps)].sum() or 1)
         factor = spread({"shares": shares}, run.update.policy, replayer.policy)["shares"]

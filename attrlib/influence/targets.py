@@ -190,13 +190,11 @@ def gradient(target: Target, probe: Probe) -> Tensor:
         with torch.enable_grad():
             parameters = probe.parameters.detach().requires_grad_()
             value = measure(target, Probe(probe.policy, parameters, probe.like))
-            (result,) = (
-                torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else [None]
-            )
-            if result is None:
-                raise ValueError(
-                    "The target does not depend differentiably on its argument. Keep it in torch."
-                )
+            if value.requires_grad:
+                value.backward(inputs=[parameters])
+        if parameters.grad is None:
+            raise ValueError("The target does not depend differentiably on its argument. Keep it in torch.")
+        result = parameters.grad
     if not result.sum().isfinite():
         raise ValueError("The target's gradient is NaN or infinite at the run's parameters.")
     return result

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from attrlib.arguments import at_least
 
-Array = NDArray[np.floating]
-Mask = NDArray[np.bool_]
-Runs = NDArray[np.intp]  # indices of runs
+type Array = NDArray[np.floating]
+type Mask = NDArray[np.bool_]
+type Runs = NDArray[np.intp]  # indices of runs
 
 MAX_COLUMNS = 200
 RATE_TOLERANCE = 0.05  # time steps that differ by a larger share cannot serve one model

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -49,11 +49,12 @@ class Minibatches:
             _standardise(advantages, self.sizes) if normalise else advantages,
             buffer.returns.take(self.records),
         ]
+        tensors: list[Any] = [torch.as_tensor(x).to(policy.device, policy.dtype) for x in columns]
         self.whole = Minibatch(
             each(lambda part: torch.as_tensor(part, device=policy.device), observations),
             policy.tensor(torch.from_numpy(buffer.actions.take(self.records, axis=0))),
             None,
-            *(torch.as_tensor(column).to(policy.device, policy.dtype) for column in columns),
+            *tensors,
             *self._by_occurrence(),
         )
 

@@ -86,12 +86,13 @@ def prepared(
 
 def gather(model: PPO, env: VecEnv, steps: int | None, seed: int) -> tuple[Buffer, np.ndarray]:
     """A buffer with the model's own advantages, and the records at which an episode truly ended."""
-    length, rounds = -(-(steps or TARGET_STEPS) // env.num_envs), []
+    length = -(-(steps or TARGET_STEPS) // env.num_envs)
+    rounds: list[tuple[Buffer, np.ndarray]] = []
     with torch.random.fork_rng(devices=[]), progress(total=0, description="Collecting") as bar:
         torch.default_generator.manual_seed(seed)
         env.seed(seed)
         while True:
-            bar.total += length * env.num_envs
+            bar.total = (len(rounds) + 1) * length * env.num_envs
             buffer, ended = _rollout(model, env, length, bar.update)
             rounds.append((replace(buffer, envs=buffer.envs + len(rounds) * env.num_envs), ended))
             buffers, ends = zip(*rounds, strict=True)

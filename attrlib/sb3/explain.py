@@ -90,6 +90,7 @@ def explain(
             episodes = 4 * PLAYERS * int(np.clip(PLAYED * first.dones.mean() / (4 * PLAYERS), 1, 16))
         longest = 4 * max(int(buffer.lengths.max()) for buffer in (first, second, *run.buffers))
         evaluate: Callable = partial(play, twin.policy, make(PLAYERS, OneEpisode), longest=max(longest, 1000))
+        options.setdefault("draw", drawing(collectors))
         return influence.explain(
             run,
             target,
@@ -97,7 +98,7 @@ def explain(
             evaluate=evaluate,
             episodes=episodes,
             seed=seed,
-            **{"draw": drawing(collectors)} | options,
+            **options,
         )
 
 

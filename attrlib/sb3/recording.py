@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from stable_baselines3 import PPO
@@ -178,7 +178,8 @@ def _train_and_note(model: PPO, ledger: Ledger, buffers: list[Buffer]) -> None:
         if taken:
             step, settings, before = taken.pop()
             if before is not None:
-                batch = Minibatches(update.policy, buffers[-1], [step], model.normalize_advantage)[0]
+                policy = cast(Policy, update.policy)
+                batch = Minibatches(policy, buffers[-1], [step], model.normalize_advantage)[0]
                 ledger.verify(before, batch, settings, len(step.records))
             ledger.note(step, settings)
 

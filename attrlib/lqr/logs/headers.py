@@ -52,7 +52,7 @@ def _match(pattern: str, header: list[str]) -> list[int]:
         [bool(name) and fnmatchcase(name.strip(), pattern) for name in header],
         [bool(k) and fnmatchcase(k, key) for k in keys],
     )
-    found = next((np.flatnonzero(test).tolist() for test in tests if any(test)), [])
+    found: list[int] = next((np.flatnonzero(test).tolist() for test in tests if any(test)), [])
     # Natural order, so that a pattern gives the same columns however each file arranges them.
     return sorted(found, key=lambda i: re.sub(r"\d+", lambda digits: digits[0].zfill(9), keys[i]))
 
