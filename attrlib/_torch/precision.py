@@ -15,20 +15,23 @@ _FUSED = {functional.scaled_dot_product_attention, functional.multi_head_attenti
 class Precision(TorchFunctionMode):
     """Inside this context, float32 means `dtype`: in casts, in new tensors and in those closed over.
 
-    Convolutions of small images also become matrix products, because torch's kernels for them are slow
-    in float64 and under `vmap`. The argument checks of `torch.distributions` and `one_hot` are skipped:
-    they read tensors' values, which neither `vmap` nor a tape can do. Fused kernels for attention and
-    recurrence give way to plain ones, which have second derivatives.
+    Tensors that the code holds on another device are brought to `device`. Convolutions of small images become
+    matrix products, because torch's kernels for them are slow in float64 and under `vmap`. The argument
+    checks of `torch.distributions` and `one_hot` are skipped: they read tensors' values, which neither `vmap`
+    nor a tape can do. Fused kernels for attention and recurrence give way to plain ones, which have second
+    derivatives.
     """
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         super().__init__()
-        self.dtype = dtype
+        self.dtype, self.device = dtype, device
+        self._moving = torch.cuda.is_initialized()
+        self._converting = self._moving or dtype != torch.float32
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if function is Tensor.float:
-            return args[0].to(self.dtype)
+            return self._convert(args[0].to(self.dtype))
         if function is torch._is_all_true:
             return True
         if function is functional.one_hot:
@@ -36,7 +39,7 @@ class Precision(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         # A copy would lose what is written into it.
         written = name.startswith("__set") or (name.endswith("_") and not name.endswith("__"))
-        if self.dtype != torch.float32:
+        if self._converting:
             args = (*args[:written], *map(self._convert, args[written:]))
             kwargs = {key: self._convert(arg) for key, arg in kwargs.items()}
         if function is torch.conv2d and not kwargs and _is_small_and_plain(*args):
@@ -45,9 +48,13 @@ class Precision(TorchFunctionMode):
             with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(False, None, None, None):
                 return function(*args, **kwargs)
         result = function(*args, **kwargs)
-        return result if written or self.dtype == torch.float32 else self._convert(result)
+        return self._convert(result) if self._converting and not written else result
 
     def _convert(self, value: Any) -> Any:
+        if self._moving and type(value) in (list, tuple):
+            return type(value)(map(self._convert, value))
+        if self._moving and isinstance(value, Tensor):
+            value = value.to(self.device)
         if isinstance(value, Tensor) and value.dtype == torch.float32:
             return value.to(self.dtype)
         return self.dtype if value is torch.float32 else value

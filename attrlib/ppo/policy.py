@@ -47,6 +47,8 @@ class Policy(Model):
     holds the least and the greatest observation, where those are known.
     """
 
+    _users: dict[str, set[str]]
+
     def __init__(
         self,
         module: nn.Module,
@@ -92,7 +94,7 @@ class Policy(Model):
         if not self._users:
             observations = each(lambda x: self._input(self.tensor(x[:2])), buffer.observations)
             actions = self.tensor(buffer.actions[:2] - self.first_action)
-            with Precision(self.dtype):
+            with Precision(self.dtype, self.device):
                 found = sources(lambda: self.evaluate(self.module, observations, actions), self._trainable)
             self._users = dict(zip(Evaluation._fields, found, strict=True))
         return self._users[field] & self.shapes.keys()
@@ -102,4 +104,4 @@ class Policy(Model):
 
     def _adopt(self, *args: Any) -> None:
         super()._adopt(*args)
-        self._users: dict[str, set[str]] = {}
+        self._users = {}

@@ -56,7 +56,7 @@ class Model:
         """`function(module, *args)`, with `parameters` inside the module."""
         by_name = self.unflatten(parameters)
         tensors = {place: by_name[name] for place, name in self._places.items()}
-        with Precision(self.dtype):
+        with Precision(self.dtype, self.device):
             return functional_call(_Caller(self.module), tensors, (function, *args), tie_weights=False)
 
     def losses(self, parameters: Tensor, loss: Callable, batch: Any) -> Tensor:

@@ -99,7 +99,7 @@ def test_dict_order_does_not_swap_inputs():
 def test_convolutions_are_unchanged_by_precision(options):
     layer = torch.nn.Conv2d(4, 6, (3, 2), dtype=torch.float64, **options)
     images = torch.arange(2 * 4 * 7 * 5.0, dtype=torch.float64).sin().view(2, 4, 7, 5)
-    with Precision(torch.float64):
+    with Precision(torch.float64, torch.device("cpu")):
         result = layer(images.float())
     torch.testing.assert_close(result, layer(images), rtol=1e-12, atol=1e-12)
 

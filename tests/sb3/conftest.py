@@ -119,7 +119,7 @@ def make(case="discrete", algorithm=PPO, **changes):
     options["policy_kwargs"] = {"net_arch": [8]} | options.get("policy_kwargs", {})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-        return algorithm(**options | {"env": options["env"]()}, device="cpu")
+        return algorithm(**{"device": "cpu"} | options | {"env": options["env"]()})
 
 
 def pytest_generate_tests(metafunc):
