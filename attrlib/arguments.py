@@ -87,6 +87,13 @@ def at_least(least: int, **named: Any) -> None:
             raise ValueError(f"{name} must be a finite number, {least} or more, not {value!r}.")
 
 
+def index_below(count: int, **named: int) -> None:
+    """Refuse any of these that is no index into ``count`` things."""
+    for name, index in named.items():
+        if not -count <= index < count:
+            raise ValueError(f"{name} must be an index from 0 to {count - 1}, not {index}.")
+
+
 def generator(seed: int | np.random.Generator) -> np.random.Generator:
     """NumPy's generator for a seed."""
     if not isinstance(seed, np.random.Generator):

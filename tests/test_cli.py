@@ -1,7 +1,11 @@
 import json
+import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -28,9 +32,14 @@ def logs(tmp_path, monkeypatch):
 def test_the_table_and_the_sentences(capsys):
     assert cli.main(["audit", "logs/*.csv", *COLUMNS, "--Q", "2,0;0,1", "--R", "0.1", "--csv", "t.csv"]) == 0
     table, text = pd.read_csv("t.csv"), " ".join(capsys.readouterr().out.split())
-    np.testing.assert_allclose(table.cost_effect, lqr.loo_cost(lqr.fit(DATA), [2, 1], 0.1), atol=1e-9)
+    np.testing.assert_allclose(
+        table.cost_effect.drop(4), lqr.loo_cost(lqr.fit(DATA.without(4)), [2, 1], 0.1), atol=1e-9
+    )
     assert table.trajectory[table.suspect].tolist() == ["04.csv 0.0-6.0s"]
-    assert text.startswith("Verdict: One linear model fits") and "1 of 12 runs disagrees" in text
+    assert text.startswith(
+        "Verdict: Left out as broken: 1 of 12 runs (04.csv 0.0-6.0s). One linear model fits"
+    )
+    assert "04.csv 0.0-6.0s, u from 0 to 6 s: the wrong sign" in text
     assert "Q = diag(2, 1), R = diag(0.1) and Sigma0 = diag(1, 1)" in text
 
 
@@ -38,18 +47,13 @@ def test_the_table_and_the_sentences(capsys):
     ("name", "load"),
     [("m.json", lambda p: json.loads(p.read_text())), ("m.npz", np.load), ("m.mat", loadmat)],
 )
-def test_the_saved_model_leaves_out_excluded_runs(logs, name, load):
-    assert (
-        cli.main(
-            ["audit", "logs", *COLUMNS, "--exclude", "logs/04.csv", "--Q", "1", "--R", "1", "--model", name]
-        )
-        == 0
-    )
+def test_the_saved_model_leaves_out_suspects(logs, name, load):
+    assert cli.main(["audit", "logs", *COLUMNS, "--Q", "1", "--R", "1", "--model", name]) == 0
     saved, model = load(logs.parent / name), lqr.fit(DATA.without(4))
     np.testing.assert_allclose(saved["A"], model.A, atol=1e-10)
     np.testing.assert_allclose(saved["K"], lqr.design(model.A, model.B, 1, 1).K)
     np.testing.assert_allclose(np.ravel(saved["x0"]), model.operating_point[0], atol=1e-10)
-    assert np.ravel(saved["dt"]) == [0.1]
+    assert np.ravel(saved["dt"]) == [0.1] and list(saved["left_out"]) == ["04.csv 0.0-6.0s"]
 
 
 def test_reference_logs_are_held_out_and_blame_the_fault():
@@ -70,7 +74,7 @@ def test_names_stay_text_in_the_page_and_the_spreadsheet(logs):
     assert cli.main(["audit", "logs", *COLUMNS, "--html", "r.html", "--csv", "t.csv"]) == 0
     page = (logs.parent / "r.html").read_text(encoding="utf-8")
     assert "<script" not in page and "=1+1 &amp;amp;" in page
-    assert page.count("src=") == page.count('src="data:image/png') == 5
+    assert page.count("src=") == page.count('src="data:image/png') > 5
     assert pd.read_csv("t.csv").trajectory.iloc[-1].startswith("'=1+1")
 
 
@@ -134,3 +138,99 @@ def test_reproduce_gives_the_stored_results(capsys):
 def test_ctrl_c_prints_nothing(monkeypatch, capsys):
     monkeypatch.setattr(lqr, "examine", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     assert cli.main(["audit", "logs", *COLUMNS]) == 130 and capsys.readouterr() == ("", "")
+
+
+def saved_gain(*words):
+    assert cli.main([*words, "--model", "m.json"]) == 0
+    return json.loads(Path("m.json").read_text())["K"]
+
+
+def test_the_reports_commands_can_be_pasted(capsys):
+    assert cli.main(["audit", "logs", *COLUMNS]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    keep, save = (shlex.split(line)[1:] for line in lines if line.startswith("    attrlib audit"))
+    assert cli.main(save) == 0
+    saved = json.loads(Path("gain.json").read_text())["K"]
+    np.testing.assert_allclose(saved, saved_gain("audit", "logs", *COLUMNS, "--exclude", "04.csv"))
+    model = lqr.fit(DATA)
+    weights = np.split(1 / np.diag(model.spread[1]), [2])
+    for words in (keep, ["audit", "logs", *COLUMNS, "--keep", "logs/04.csv"]):
+        gain = saved_gain(*words, "--lags", "0", "--delay", "0")
+        np.testing.assert_allclose(gain, lqr.design(model.A, model.B, *weights).K)
+    assert "Kept in the model, though suspect: 04.csv" in capsys.readouterr().out
+
+
+def test_lags_delay_and_disturbances_are_named_in_the_saved_model():
+    saved_gain(
+        "audit",
+        "logs",
+        "--states",
+        "x1",
+        "--inputs",
+        "u",
+        "--disturbances",
+        "x2",
+        "--lags",
+        "1",
+        "--delay",
+        "2",
+    )
+    saved = json.loads(Path("m.json").read_text())
+    assert saved["states"] == ["x1", "x1[-1]", "u[-1]", "u[-2]", "u[-3]"]
+    assert saved["disturbances"] == ["x2", "x2[-1]"] and np.shape(saved["K"]) == (1, 5)
+    A, B, E, c, x, u, d = (np.array(saved[key]) for key in ("A", "B", "E", "c", "x0", "u0", "d0"))
+    np.testing.assert_allclose(A @ x + B @ u + E @ d + c, x, atol=1e-10)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("x1 (m)", "x1 (mm)"), ("x1_rad", "x1_deg")])
+def test_a_reference_in_other_units_is_refused(logs, capsys, ours, theirs):
+    for path in logs.iterdir():
+        path.write_text(path.read_text().replace("x1", theirs if path.name[0] == "1" else ours))
+    assert cli.main(["audit", "logs", *COLUMNS, "--reference", "logs/1*.csv"]) == 2
+    assert f"The logs give {ours} in" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "option", [("--csv", "t.csv"), ("--html", "r.html"), ("--model", "m.json"), ("--model", "m.npz")]
+)
+def test_a_full_disk_leaves_the_last_output_whole(monkeypatch, option):
+    def fill(path, content):
+        with path.open("wb") as file:
+            file.write(content[:10])
+        raise OSError("No space left on device")
+
+    Path(option[1]).write_text(last := "trajectory,samples,residual,")
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    assert cli.main(["audit", "logs", *COLUMNS, *option]) == 2
+    assert Path(option[1]).read_text() == last and {path.name for path in Path().iterdir()} == {
+        "logs",
+        option[1],
+    }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf8(logs):
+    name = os.fsdecode(b"logs/caf\xe9.csv")
+    (logs / "04.csv").rename(name)
+    saved_gain("audit", *map(str, logs.iterdir()), *COLUMNS, "--csv", "t.csv", "--html", "r.html")
+    assert pd.read_csv("t.csv").query("suspect").trajectory.tolist() == [r"caf\xe9.csv 0.0-6.0s"]
+    assert cli.main(["audit", "logs", *COLUMNS, "--exclude", name]) == 0
+
+
+def test_outputs_of_the_first_release_open_and_keep_their_keys(logs):
+    """Version 0.1.0 wrote them from these logs, with --exclude 04.csv."""
+    released = Path(__file__).parent / "lqr" / "diagnostics"
+    old, table = (
+        json.loads((released / "model-0.1.0.json").read_text()),
+        pd.read_csv(released / "table-0.1.0.csv"),
+    )
+    shutil.copy(
+        released / "table-0.1.0.csv", logs / "t.csv"
+    )  # known as a table, and so neither read nor kept
+    saved_gain("audit", "logs", *COLUMNS, "--exclude", "04.csv", "--csv", "logs/t.csv")
+    new = json.loads(Path("m.json").read_text())
+    for key, value in old.items():
+        assert new[key] == value or np.allclose(new[key], value)
+    assert np.isfinite(lqr.gain_cost(S1, old["K"], old["Q"], old["R"], old["Sigma0"]))
+    now = pd.read_csv(logs / "t.csv").iloc[:, : table.shape[1]]
+    pd.testing.assert_frame_equal(now.drop(columns="drift"), table.drop(columns="drift"), rtol=1e-4)

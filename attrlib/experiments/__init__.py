@@ -29,6 +29,8 @@ TABLE = {
     "lif_windows": ("lif_windows:EXPERIMENT", "Each window of LIF, with and without the refresh"),
     "lqr_accuracy": ("lqr_accuracy:EXPERIMENT", "IF1 and IF2 against exact leave-one-out"),
     "lqr_faults": ("lqr_faults:EXPERIMENT", "The audit's detection of planted faults, by kind and size"),
+    "lqr_planted": ("lqr_audit:PLANTED", "The whole audit on random plants, with 14 kinds of fault"),
+    "lqr_delays": ("lqr_audit:DELAYS", "The saved gain on the true plant, with delays of 0 to 5 steps"),
     "lqr_collection": ("lqr_collection:EXPERIMENT", "Active against random choice of the next run"),
 }
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from attrlib import lqr, metrics
 from attrlib.experiments.experiment import Experiment
+from attrlib.lqr.diagnostics import held_out
 from attrlib.lqr.plants import FAULTS, S2, corrupt, fault_size
 
 SEEDS, CULPRITS, NOISE, Q, R = range(100, 120), [0, 1, 2, 3, 4], 0.05, 1.0, 0.1
@@ -23,18 +24,19 @@ def trial(fault: str, deviations: float, seed: int) -> dict[str, float]:
     clean = S2.simulate(noise=NOISE, seed=seed)
     size = fault_size(S2, clean, CULPRITS, fault, deviations * NOISE, seed=seed)
     data, guilty = corrupt(clean, CULPRITS, fault, size, seed=seed), np.isin(range(len(clean)), CULPRITS)
-    table, if2 = lqr.audit(data, Q, R), lqr.if2(lqr.fit(data), Q, R)
+    model, audit = lqr.fit(data), lqr.examine(data, Q, R, lags=0, delay=0)
+    if2, named = lqr.if2(model, Q, R), audit.screening.suspect
     return {
         "deviations": deviations,
         "seed": seed,
         "size": size,
-        "auroc": metrics.auroc(table.residual, guilty),
+        "auroc": metrics.auroc(held_out.scores(model), guilty),
         "auroc_if2": metrics.auroc(-if2, guilty),
         "auroc_if2_size": metrics.auroc(np.abs(if2), guilty),
-        "found": table.suspect[guilty].mean(),
-        "false_alarms": table.suspect[~guilty].mean(),
+        "found": named[guilty].mean(),
+        "false_alarms": named[~guilty].mean(),
         "cost_all": true_cost(data),
-        "cost_unflagged": true_cost(data.without(table.suspect)),
+        "cost_unflagged": lqr.cost(audit.model, Q, R, reference=S2),
         "cost_innocent": true_cost(data.without(CULPRITS)),
     }
 
@@ -45,7 +47,7 @@ def run(fault: str, sizes: Sequence[float] = DEVIATIONS, seeds: Sequence[int] = 
 
 
 def summarise(trials: pd.DataFrame) -> pd.DataFrame:
-    """Means by fault. ``recovered``: true cost saved by dropping the flagged runs, over the culprits'."""
+    """Means by fault. ``recovered``: true cost that the audit saves, over that of dropping the culprits."""
     mean = trials.groupby("fault", sort=False).mean()
     recovered = (mean.cost_all - mean.cost_unflagged) / (mean.cost_all - mean.cost_innocent)
     return mean[["size", "auroc", "auroc_if2", "auroc_if2_size", "found", "false_alarms"]].assign(

@@ -6,7 +6,9 @@ from attrlib.lqr.costs import cost, gain_cost
 from attrlib.lqr.data import Trajectories
 from attrlib.lqr.diagnostics.audit import Audit, audit, examine
 from attrlib.lqr.diagnostics.planning import coverage, expected_fall
-from attrlib.lqr.diagnostics.report import findings, summary
+from attrlib.lqr.diagnostics.printing import summary
+from attrlib.lqr.diagnostics.report import findings
+from attrlib.lqr.diagnostics.saving import save_model, save_table
 from attrlib.lqr.exact import loo_cost, loo_loss
 from attrlib.lqr.fit import Unidentifiable, fit
 from attrlib.lqr.if1 import if1
@@ -18,5 +20,6 @@ from attrlib.lqr.riccati import Design, Unstabilisable, design
 __all__ = [
     "Audit", "Design", "Model", "Trajectories", "Unidentifiable", "Unstabilisable", "audit", "cost",
     "coverage", "design", "examine", "expected_fall", "findings", "fit", "gain_cost", "if1", "if1_bound",
-    "if2", "if2_bound", "loo_cost", "loo_loss", "plants", "read_logs", "summary",
+    "if2", "if2_bound", "loo_cost", "loo_loss", "plants", "read_logs", "save_model",
+    "save_table", "summary",
 ]  # fmt: skip

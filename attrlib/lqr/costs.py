@@ -89,20 +89,25 @@ class Objective:
     def _through_P(self, cotangent: Array) -> Array:
         """The gradient of ``Tr(P · cotangent)`` by ``[A B]``, from one adjoint Lyapunov solve."""
         by_A = 2 * self.P @ self.F @ lyapunov(self.F.T, cotangent)
-        return np.hstack([by_A, -by_A @ self.K.T])
+        return np.concatenate([by_A, -by_A @ self.K.T], axis=-1)
+
+    def through_K(self, cotangent: Array) -> Array:
+        """The gradient of ``⟨cotangent, K⟩`` by ``[A B]``, for one cotangent or a stack."""
+        Z = np.linalg.solve(self.S, cotangent)
+        by_A, by_P = self.P @ self.model.B @ Z, self.model.B @ Z @ self.F.T
+        by_B = self.P @ self.F @ Z.mT - by_A @ self.K.T
+        return np.concatenate([by_A, by_B], axis=-1) + self._through_P((by_P + by_P.mT) / 2)
 
     def gradient(self) -> Array:
         """The gradient of the cost by ``[A B]``, (n, n + m), with the covariance held fixed."""
         if self.reference is None:
             return self._through_P(self.Sigma0)
         self.require_finite()
-        K, B, loop = self.K, self.model.B, self.reference.A - self.reference.B @ self.K
+        K, loop = self.K, self.reference.A - self.reference.B @ self.K
         P = lyapunov(loop, self.Q + K.T @ self.R @ K)
-        by_K = 2 * (self.R @ K - self.reference.B.T @ P @ loop) @ lyapunov(loop.T, self.Sigma0)
-        Z = np.linalg.solve(self.S, by_K)
-        by_A, by_P = self.P @ B @ Z, B @ Z @ self.F.T
-        by_B = self.P @ self.F @ Z.T - by_A @ K.T
-        return np.hstack([by_A, by_B]) + self._through_P((by_P + by_P.T) / 2)
+        return self.through_K(
+            2 * (self.R @ K - self.reference.B.T @ P @ loop) @ lyapunov(loop.T, self.Sigma0)
+        )
 
     def tangents(self, change: Array) -> tuple[Array, Array, Array]:
         """How ``A - B K`` (at fixed K), P and K respond, to first order, to changes in ``[A B]``."""

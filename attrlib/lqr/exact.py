@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from attrlib.arguments import checked
 from attrlib.lqr.costs import Linear, Objective, gain_cost
 from attrlib.lqr.data import Array, Trajectories
-from attrlib.lqr.fit import Unidentifiable, fit
+from attrlib.lqr.fit import Unidentifiable, fit, regressors
 from attrlib.lqr.model import Model
 from attrlib.lqr.riccati import design_near
 
@@ -26,7 +26,7 @@ class Removals(NamedTuple):
 
 def shifts(model: Model) -> Array:
     """The change of the whitened parameters when each run is removed, ``-(I - Gₖ)⁻¹ Cₖ``, or NaN."""
-    p, n = model.p, model.data.n
+    p = model.p
     G, C = model.moments[:, :p, :p], model.moments[:, :p, p:]
     size = np.sqrt(np.einsum("kij,kij->k", G, G))
     if size.max() < 0.015:  # among many runs, eight terms of the geometric series reach rounding error
@@ -49,9 +49,10 @@ def shifts(model: Model) -> Array:
         try:
             if len(model.data) > 1:
                 other = fit(model.data.without(k), intercept=model.intercept, ridge=model.ridge)
-                change = np.hstack([other.A - model.A, other.B - model.B]).T
+                change = np.hstack([other.A - model.A, other.B - model.B, other.E - model.E]).T
                 change = np.vstack([change, other.c - model.c + model.origin @ change])
-                shift[k] = np.linalg.solve(model.basis[:p, :p], change[:p].reshape(p, n))
+                rows = [*regressors(model.data), len(model.origin)][:p]
+                shift[k] = np.linalg.solve(model.basis[rows, :p], change[rows])
         except Unidentifiable:
             continue
     return shift
@@ -64,25 +65,24 @@ def loss_change(moments: Array, shift: Array) -> Array:
     return half + half.mT
 
 
-def removals(objective: Objective) -> Removals:
-    """The design and its cost without each run."""
+def removals(objective: Objective, shift: Array) -> Removals:
+    """The design and its cost after each shift of the parameters."""
     model = objective.model
-    shift = shifts(model)
     dA, dB = np.split((model.whitener @ shift).mT, [model.data.n], axis=-1)
     K, P = design_near(model.A + dA, model.B + dB, objective.Q, objective.R, objective.design, objective.F)
-    cost = cost_without(objective, K, P, shift)
+    cost = cost_without(objective, K, P, shift, model)
     reasons = [np.isnan(shift[:, 0, 0]), np.isnan(P[:, 0, 0]), np.isinf(cost)]
     status = np.select(reasons, ["unidentifiable", "unstabilisable", "unstable on the reference"], "")
     return Removals(shift, K, P, np.where(status == "", cost, np.nan), status)
 
 
-def cost_without(objective: Objective, K: Array, P: Array, shift: Array) -> Array:
-    """The chosen cost of each design that a removal leaves."""
+def cost_without(objective: Objective, K: Array, P: Array, shift: Array, removed: Model) -> Array:
+    """The chosen cost of each design that is left when the moments of one run of ``removed`` go."""
     model, covariance = objective.model, objective.Sigma0
     if objective.reference is not None:
         return gain_cost(objective.reference, K, objective.Q, objective.R, covariance)
     if objective.noise:
-        rest, count = model.total - model.moments, (model.counts.sum() - model.counts).clip(1)
+        rest, count = model.total - removed.moments, (model.counts.sum() - removed.counts).clip(1)
         covariance = (rest[:, model.p :, model.p :] + loss_change(rest, shift)) / count[:, None, None]
     return np.einsum("...ij,...ij->...", P, covariance)
 
@@ -123,6 +123,6 @@ def loo_cost(
     """
     objective = Objective(model, Q, R, Sigma0, noise, reference)
     objective.require_finite()
-    left = removals(objective)
+    left = removals(objective, shifts(model))
     _warn_of_failures(model, left.status)
     return left.cost - objective.value

@@ -22,14 +22,18 @@ def fit(data: Trajectories, *, intercept: bool = True, ridge: float = 0.0) -> Mo
     """
     if not 0 <= ridge < np.inf:
         raise ValueError(f"ridge must be zero or a positive number, not {ridge}.")
-    n, size = data.n, data.n + data.m
-    p, width = size + intercept, size + 1 + n
+    n, size, free = data.n, len(data.columns), regressors(data)
+    p, width = len(free) + intercept, size + 1 + n
     if len(data) * width**2 > MAX_MOMENTS:
         raise ValueError(f"{data} is past the limit of {MAX_MOMENTS // width**2:,} runs. Use longer runs.")
     origin = np.zeros(size)
     if intercept:  # measuring from a real sample keeps large offsets out of the sums
         origin = next((row[:size] for _, b in data.blocks() for row in b[b[..., size] > 0][:1]), origin)
-    basis = np.eye(width) if intercept else np.delete(np.eye(width), size, axis=1)
+    basis = np.eye(width)[:, [*free, *[size] * intercept, *range(size + 1, width)]]
+    if data.delay:  # an input that waits its turn only moves down the state, and no regressor says so
+        first = n - data.m * (data.lags + data.delay)
+        for i, source in enumerate([*range(n, n + data.m), *range(first, first + data.m * (data.delay - 1))]):
+            basis[source, p + first + i] = -1
     penalty = np.sqrt(ridge) * np.eye(size, width)
     # Up to three passes read the blocks, so keep them if they are small enough.
     kept = list(data.blocks(origin)) if sum(map(len, data.inputs)) * width < 2e7 else None
@@ -42,17 +46,30 @@ def fit(data: Trajectories, *, intercept: bool = True, ridge: float = 0.0) -> Mo
             f"Too few samples in {_source(data)}: {raw[size, size]:.0f} complete transitions cannot "
             f"determine {p} coefficients for each state. Record more, or use fewer columns."
         )
-    precision = None if ridge else _require_variation(data, raw, origin, intercept)
+    mean = intercept * raw[size, :size] / raw[size, size]
+    spread = origin + mean, raw[:size, :size] / raw[size, size] - np.outer(mean, mean)
+    precision = None if ridge else _require_variation(data, spread[1], origin, free)
     # Cholesky QR. Where the condition number is large, a second pass removes the error of squaring it.
     basis = basis @ _orthogonalise(basis.T @ (raw + gram(penalty)) @ basis, p)
     if np.diag(raw) @ (basis[:, :p] ** 2).sum(axis=1) > 1e3:
         again = sum(gram(rows.reshape(-1, width) @ basis) for _, rows in kept or data.blocks(origin))
         basis = basis @ _orthogonalise(again + gram(penalty @ basis), p)
 
-    model = Model(data, bool(intercept), ridge, origin, basis, *moments_by_run(data, origin, basis, kept))
-    if precision is not None:
+    model = Model(
+        data, bool(intercept), ridge, origin, basis, spread, *moments_by_run(data, origin, basis, kept)
+    )
+    if precision is not None and data.outputs < n:  # a smooth input follows from its own lags, and may
+        fit(data.measured(), intercept=intercept)
+    elif precision is not None:
         _require_excitation(model, precision)
     return model
+
+
+def regressors(data: Trajectories) -> list[int]:
+    """The columns on which the next state may depend: all but the inputs that a delay still holds back."""
+    first = data.n - data.m * (data.lags + data.delay)
+    waiting = {*range(data.n, data.n + data.m), *range(first, first + data.m * (data.delay - 1))}
+    return [j for j in range(len(data.columns)) if not (data.delay and j in waiting)]
 
 
 def _orthogonalise(moments: Array, p: int) -> Array:
@@ -67,19 +84,18 @@ def _source(data: Trajectories) -> str:
     return data.names[0] + (f" and the {len(data) - 1} other runs" if len(data) > 1 else "")
 
 
-def _require_variation(data: Trajectories, raw: Array, origin: Array, intercept: bool) -> Array:
+def _require_variation(data: Trajectories, covariance: Array, origin: Array, free: list[int]) -> Array:
     """Refuse constant and exactly collinear columns. Returns the inverse of their correlation matrix."""
-    size = len(origin)
-    second = raw[:size, :size] - intercept * np.outer(raw[size, :size], raw[size, :size]) / raw[size, size]
-    scale = np.sqrt(np.diag(second).clip(0))
-    for j in np.flatnonzero(scale <= 1e-13 * np.abs(origin) * np.sqrt(raw[size, size])):
+    scale = np.sqrt(np.diag(covariance).clip(0))
+    for j in np.flatnonzero(scale <= 1e-13 * np.abs(origin)):
         raise Unidentifiable(
             f"The {'state' if j < data.n else 'input'} {data.columns[j]} is constant ({origin[j]:g}) in "
             f"{_source(data)}, so its effect cannot be learned. Leave it out, or add a run in which it "
             "varies."
         )
-    values, vectors = np.linalg.eigh(second / np.outer(scale, scale))
-    precision = vectors / values.clip(1e-15) @ vectors.T
+    precision, among = np.zeros_like(covariance), np.ix_(free, free)
+    values, vectors = np.linalg.eigh((covariance / np.outer(scale, scale))[among])
+    precision[among] = vectors / values.clip(1e-15) @ vectors.T
     if np.diag(precision).max() > 1e12:  # blame the last column involved, which is an input if any is
         raise _dependent(data, precision, np.flatnonzero(np.diag(precision) > 1e8).tolist()[-1])
     return precision
@@ -88,7 +104,9 @@ def _require_variation(data: Trajectories, raw: Array, origin: Array, intercept:
 def _require_excitation(model: Model, precision: Array) -> None:
     """Refuse an input that is collinear but for rounding or a trace of noise, as logged feedback is."""
     n, count = model.data.n, model.counts.sum()
-    free = np.diag(precision)[n:] ** -0.5  # the part of each input's deviation that nothing else explains
+    free = (
+        np.diag(precision)[n : n + model.data.m] ** -0.5
+    )  # the part of each input's deviation that nothing else explains
     noise = np.diag(model.noise) + 1e-20 * np.diag(model.spread[1])[:n]
     t_squared = (model.B**2 / noise[:, None]).sum(axis=0) / (model.whitener[n:] ** 2).sum(axis=1)
     for j in np.flatnonzero((free < 0.05) & (t_squared < 100) | (free < 0.01) & (t_squared < 10 * count)):

@@ -11,11 +11,12 @@ from attrlib.lqr.data import Array, Trajectories
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """The fit of ``x' = A x + B u + c + w``, with what each run contributes to it.
+    """The fit of ``x' = A x + B u + E d + c + w``, with what each run contributes to it.
 
-    A row ``[x, u, 1, x']``, measured from ``origin`` and multiplied by ``basis``, becomes ``[z, e]``: its p
-    regressors in coordinates where the Gram matrix of all the data is the identity, and its residual.
+    A row ``[x, u, d, 1, x']``, measured from ``origin`` and multiplied by ``basis``, becomes ``[z, e]``: its
+    p regressors in coordinates where the Gram matrix of all the data is the identity, and its residual.
     ``moments[k]`` sums the outer products of those rows over run k, which has ``counts[k]`` transitions.
+    ``spread`` is the mean and the covariance of the logged (x, u, d); with no intercept, the mean is 0.
     """
 
     data: Trajectories
@@ -23,6 +24,7 @@ class Model:
     ridge: float
     origin: Array
     basis: Array
+    spread: tuple[Array, Array]
     moments: Array
     counts: Array
 
@@ -32,7 +34,7 @@ class Model:
     @property
     def p(self) -> int:
         """The number of regressors."""
-        return self.data.n + self.data.m + self.intercept
+        return self.basis.shape[1] - self.data.n
 
     @property
     def A(self) -> Array:
@@ -45,15 +47,24 @@ class Model:
         return -self.basis[self.data.n : self.data.n + self.data.m, self.p :].T
 
     @property
+    def E(self) -> Array:
+        """The matrix of the measured disturbances, (n, d)."""
+        return -self.basis[self.data.n + self.data.m : len(self.origin), self.p :].T
+
+    @property
     def c(self) -> Array:
         """The intercept, (n,)."""
-        x, u = np.split(self.origin, [self.data.n])
-        return x - self.A @ x - self.B @ u - self.basis[len(self.origin), self.p :]
+        size = len(self.origin)
+        return (
+            self.origin[: self.data.n]
+            + self.origin @ self.basis[:size, self.p :]
+            - self.basis[size, self.p :]
+        )
 
     @property
     def whitener(self) -> Array:
         """The (n + m, p) matrix that turns a change of whitened parameters into a change of ``[A B]ᵀ``."""
-        return self.basis[: len(self.origin), : self.p]
+        return self.basis[: self.data.n + self.data.m, : self.p]
 
     @cached_property
     def total(self) -> Array:
@@ -70,23 +81,16 @@ class Model:
         """Each run's largest share, from 0 to 1, of the information about any one direction."""
         return np.linalg.eigvalsh(self.moments[:, : self.p, : self.p])[:, -1].clip(0, 1)
 
-    @cached_property
-    def spread(self) -> tuple[Array, Array]:
-        """The mean and the covariance of the logged (x, u). With no intercept, the mean is taken as 0."""
-        size, count = len(self.origin), self.counts.sum()
-        back = np.linalg.inv(self.basis[: self.p, : self.p])
-        second = back.T @ self.total[: self.p, : self.p] @ back / count
-        mean = second[:size, size] if self.intercept else np.zeros(size)
-        return self.origin + mean, second[:size, :size] - np.outer(mean, mean)
-
     @property
     def operating_point(self) -> tuple[Array, Array]:
-        """The model's equilibrium (x, u) nearest to the mean of the data, in standard deviations."""
-        mean, covariance = self.spread
-        n, scale = self.data.n, np.sqrt(np.diag(covariance))
+        """The model's equilibrium (x, u) nearest to the mean of the data, in standard deviations, at the mean
+        d.
+        """
+        n, size = self.data.n, self.data.n + self.data.m
+        (mean, d), scale = np.split(self.spread[0], [size]), np.sqrt(np.diag(self.spread[1])[:size])
         balance = np.hstack([self.A - np.eye(n), self.B])
-        step = np.linalg.lstsq(balance * scale / scale[:n, None], -(balance @ mean + self.c) / scale[:n])[0]
-        point = mean + scale * step
+        excess = balance @ mean + self.E @ d + self.c
+        point = mean - scale * np.linalg.lstsq(balance * scale / scale[:n, None], excess / scale[:n])[0]
         return point[:n], point[n:]
 
     def shift(self, order: int) -> Array:

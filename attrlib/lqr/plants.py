@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import expm
 
-from attrlib.arguments import at_least, checked, generator
+from attrlib.arguments import at_least, checked, generator, index_below
 from attrlib.lqr.data import Array, Trajectories
 
 FAULTS = ("sensor bias", "sensor gain", "input gain", "dropout", "delay", "sign flip")
@@ -98,7 +98,8 @@ def two_link_arm(
         cos, sin, outer = np.cos(q2), np.sin(q2), 9.81 * np.sin(q1 + q2)
         mass = np.array([[3 + 2 * cos, 1 + cos], [1 + cos, np.ones_like(cos)]]).T
         bias = np.array([19.62 * np.sin(q1) + outer - sin * v2 * (2 * v1 + v2), outer + sin * v1**2]).T
-        return np.hstack([x[:, 2:], np.linalg.solve(mass, (u - bias - 0.5 * x[:, 2:])[..., None])[..., 0]])
+        acceleration: Array = np.linalg.solve(mass, (u - bias - 0.5 * x[:, 2:])[..., None])[..., 0]
+        return np.hstack([x[:, 2:], acceleration])
 
     states = [rng.uniform(-reach, reach, (runs, 4))]
     inputs = 10 * reach * rng.standard_normal((runs, steps, 2))
@@ -112,11 +113,6 @@ def two_link_arm(
     )
 
 
-def _require_runs(data: Trajectories, runs: list[int]) -> None:
-    if not all(-len(data) <= k < len(data) for k in runs):
-        raise ValueError(f"runs must be indices from 0 to {len(data) - 1}.")
-
-
 @checked
 def corrupt(data: Trajectories, runs: list[int], fault: str, size: float, *, seed: Seed = 0) -> Trajectories:
     """Log some runs wrongly. A size of 0 changes nothing.
@@ -126,7 +122,8 @@ def corrupt(data: Trajectories, runs: list[int], fault: str, size: float, *, see
     times too large (*input gain*), ``size`` of a step late (*delay*), or negated at a share ``size`` of the
     steps (*sign flip*).
     """
-    _require_runs(data, runs)
+    for k in runs:
+        index_below(len(data), runs=k)
     at_least(0, size=abs(size))
     if fault not in FAULTS:
         raise ValueError(f"Unknown fault {fault!r}. Choose from: {', '.join(FAULTS)}.")
@@ -154,7 +151,8 @@ def fault_size(
     plant: Plant, data: Trajectories, runs: list[int], fault: str, shift: float, *, seed: int = 0
 ) -> float:
     """The size at which `corrupt` moves the one-step errors of ``runs`` by ``shift``, in RMS norm."""
-    _require_runs(data, runs)
+    for k in runs:
+        index_below(len(data), runs=k)
     at_least(0, shift=shift)
     if not len(runs) or plant.B.shape != (data.n, data.m):
         raise ValueError("Give one or more runs, of data that have the plant's states and inputs.")

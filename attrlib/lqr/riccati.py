@@ -109,6 +109,8 @@ def design(A: ArrayLike, B: ArrayLike, Q: ArrayLike, R: ArrayLike) -> Design:
     if B.ndim != 2 or A.shape != (len(B), len(B)) or not np.isfinite(A.sum() + B.sum()):
         raise ValueError(f"A and B must be finite, of shapes (n, n) and (n, m). Got {A.shape} and {B.shape}.")
     Q, R = weight(Q, len(A), "Q"), weight(R, B.shape[1], "R")
+    if not Q.any() and is_stable(A):  # P is zero, which no relative test of convergence would accept
+        return Design(0 * B.T, Q)
     with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
         P = solve_discrete_are(A, B, Q, R)
         for _ in range(3):  # Newton's steps recover the digits that the Schur method loses

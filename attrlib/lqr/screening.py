@@ -13,9 +13,9 @@ class Screening:
     the median run's. For each measured state, ``error`` is the multi-step error over the state's deviation,
     ``curvature`` the share of the one-step error that a polynomial in (x, u) explains, and ``memory`` the
     correlation of successive one-step errors. ``points`` and ``errors`` sample (x, u) and those errors.
-    ``coloured`` says that white noise on the state cannot account for them. Runs with large errors are
-    ``nonlinear`` if curvature accounts for those, and otherwise ``suspect``; ``outside`` marks the suspects
-    that lie beyond the range of the sound runs.
+    ``coloured`` says that white noise on the state cannot account for them. A run is ``suspect`` if it has a
+    fault, and ``nonlinear`` if curvature may account for its large errors. ``outside`` marks the broken runs
+    that lie beyond the range of the sound ones.
     """
 
     fits: bool

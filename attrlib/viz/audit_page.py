@@ -2,124 +2,152 @@
 
 import base64
 import io
+import os
+from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 import matplotlib as mpl
 import numpy as np
-import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from attrlib.viz.control import residuals, runs
-from attrlib.viz.style import COLOURS, use_style
+from attrlib.arguments import checked
+from attrlib.lqr import Audit, findings
+from attrlib.lqr.diagnostics.printing import readable
+from attrlib.lqr.diagnostics.report import CODE
+from attrlib.lqr.diagnostics.saving import write
+from attrlib.viz import control
+from attrlib.viz.style import use_style
 
-if TYPE_CHECKING:
-    from attrlib.lqr import Audit
-
-_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:62em;margin:2em auto;padding:0 1em;
-color:#222;background:#fff}
-h2{font-size:1.15em;margin:1.6em 0 .3em}p{white-space:pre-line;overflow-wrap:anywhere;margin:.3em 0}
-img{max-width:100%}figure{margin:1em 0}figcaption{color:#555;font-size:.9em}.scroll{overflow-x:auto}
-table{border-collapse:collapse;font-size:.88em;font-variant-numeric:tabular-nums}
-td,th{padding:.2em .7em;text-align:right;border:0;border-bottom:1px solid #ddd;white-space:nowrap}
-td:nth-child(2),th:nth-child(2),td:last-child,
-th:last-child{text-align:left;white-space:normal;overflow-wrap:anywhere;min-width:6em}"""
-
-
-def _signals(audit: Audit) -> Figure:
-    data, suspect = audit.model.data, audit.screening.suspect
-    columns = [*range(min(data.outputs, 4)), *range(data.n, data.n + min(data.m, 2))]
-    figure = Figure(figsize=(9, 0.6 + 1.3 * len(columns)))
-    axes = figure.subplots(len(columns), sharex=True)
-    for k in [*np.flatnonzero(~suspect)[:20], *np.flatnonzero(suspect)[:10]]:
-        steps = np.arange(len(data.inputs[k]))[:: 1 + len(data.inputs[k]) // 2000]
-        rows = np.hstack([data.states[k][steps], data.inputs[k][steps]])
-        for ax, j in zip(axes, columns, strict=True):
-            ax.plot(
-                steps * (data.dt or 1),
-                rows[:, j],
-                color=COLOURS["harmful" if suspect[k] else "random"],
-                linewidth=0.8,
-            )
-            ax.set_ylabel(data.columns[j])
-    axes[-1].set_xlabel(f"{'seconds' if data.dt else 'steps'} from the start of the run")
-    return figure
+MAX_SUSPECTS = 12
+HEADINGS = {
+    "residual": "The run's one-step error under a model of the other runs. The median run has 1.",
+    "drift": "The same for forecasts of many steps.",
+    "leverage": "The run's largest share, from 0 to 1, of what is known about any one direction.",
+    "cost effect": "The cost that the model believes without the run, minus that with it.",
+    "reference effect": "The same for the gain's cost on the reference. Positive means that the run helps.",
+    "gain change": "How far the gain moves if the run is taken out or, for one that is out, put in.",
+    "flag": "A SUSPECT run has a fault. The design leans on a critical one.",
+}
+_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:54em;margin:1.5em auto;padding:0 1em;color:#222;
+background:#fff;overflow-wrap:anywhere}h1{font-size:1.5em}h2{font-size:1.15em;margin:1.5em 0 .3em}
+p{margin:.4em 0}ul{padding-left:1.2em}
+li{margin:.3em 0}pre{white-space:pre-wrap;background:#f2f2f2;padding:.6em;user-select:all}figure{margin:1em 0}
+img{width:26em;max-width:100%}figcaption,dl{color:#555;font-size:.9em}dt{font-weight:bold}dd{margin:0 0 .3em}
+table{border-collapse:collapse;font-size:.88em;font-variant-numeric:tabular-nums;width:100%}
+td,th{padding:.2em .6em;text-align:right;border-bottom:1px solid #ddd;overflow-wrap:normal}
+tr>:first-child,tr>:last-child{text-align:left}tbody th{overflow-wrap:anywhere}
+@media(max-width:45em){thead,td:empty{display:none}tr{display:flex;flex-wrap:wrap;
+border-bottom:1px solid #ddd;padding:.4em 0}tbody th{width:100%}td,th{border:0;padding:0 .8em 0 0}
+td::before{content:attr(title)" ";color:#666}}"""
 
 
-def _operating_point(audit: Audit) -> Figure:
-    data, found = audit.model.data, audit.screening
+def _axes(rows: int = 1, height: float = 2.8) -> list[Axes]:
+    return list(Figure(figsize=(4.2, height)).subplots(rows, sharex=True, squeeze=False).flat)
+
+
+def _figure(caption: str, *panels: Axes) -> str:
+    """Panels side by side, which a phone stacks."""
+    images = ""
+    for figure in dict.fromkeys(ax.get_figure(root=True) for ax in panels):
+        figure.savefig(image := io.BytesIO(), format="png", dpi=170)  # type: ignore[union-attr]
+        images += (
+            f'<img alt="{escape(caption)}" '
+            f'src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+        )
+    return f"<figure>{images}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _suspects(audit: Audit) -> str:
+    """Each faulty run as measured and as forecast, beside a typical sound run."""
+    table, data, figures = audit.table, audit.data, ""
+    sound = (table.drift.fillna(1).sub(1).abs() + 1e6 * table.suspect).idxmin()
+    for fault in (
+        audit.faults.sort_values("left_out", kind="stable").drop_duplicates("run")[:MAX_SUSPECTS].itertuples()
+    ):
+        named = [j for j, name in enumerate(data.state_names) if name in fault.column.split(" and ")]
+        states, panels = list(dict.fromkeys([*named, *range(data.n)]))[:2], []
+        for k, title in ((fault.run, "faulty"), (sound, "sound")):
+            axes = _axes(len(states), 1 + 1.2 * len(states))
+            for ax, j in zip(axes, states, strict=True):
+                control.forecast(audit, k, j, ax).label_outer()
+            axes[0].set_title(f"{title}: {data.names[k][-40:]}", fontsize="small")
+            axes[0].legend(loc="best", fontsize="small")
+            panels += axes
+        figures += _figure(
+            f"{fault.trajectory}, {fault.column}: {fault.cause}. The forecast restarts from the log every "
+            f"{audit.screening.horizon} steps.",
+            *panels,
+        )
+    return figures
+
+
+def _plots(audit: Audit) -> dict[str, str]:
+    data, found = audit.data, audit.screening
     state = int((found.curvature if found.curvature.max() > 0.1 else found.error).argmax())
-    columns = [*range(min(data.outputs, 4)), data.n]
-    figure = Figure(figsize=(9, 2.6))
-    axes = figure.subplots(1, len(columns), sharey=True)
-    for ax, j in zip(axes, columns, strict=True):
-        residuals(found.points[:, j], found.errors[:, state], ax).set_xlabel(data.columns[j])
-    axes[0].set_ylabel(f"error in {data.state_names[state]}")
-    return figure
+    columns = list(dict.fromkeys([0, state, data.n]))
+    panels = [control.residuals(found.points[:, j], found.errors[:, state], *_axes()) for j in columns]
+    for ax, j in zip(panels, columns, strict=True):
+        ax.set(xlabel=data.columns[j], ylabel=f"error in {data.state_names[state]}")
+    plots = {
+        "What to do": _suspects(audit),
+        "Model": _figure(
+            "One-step errors with no lags. Where the plant is linear, their mean is flat.", *panels
+        ),
+    }
+    if audit.loop is not None:
+        steps = [control.step(audit, state, j, *_axes()) for j in range(min(data.m, 3))]
+        plots["Loop"] = _figure(
+            "The poles, and the response to a unit step that is added to an input. Pale marks and lines are "
+            "for the models that lack one run.",
+            control.poles(audit, *_axes()),
+            *steps,
+        )
+    return plots
 
 
-def _stems(table: pd.DataFrame, **labels: str) -> Figure:
-    figure = Figure(figsize=(9, 2.6))
-    for ax, (column, label) in zip(figure.subplots(1, len(labels)), labels.items(), strict=True):
-        runs(table[column], table.suspect, ax).set(ylabel=label, xlabel="run (numbered as in the table)")
-    return figure
+def _text(text: str) -> str:
+    """A finding's lines as paragraphs, commands and lists."""
+    html = ""
+    for line in map(escape, text.split("\n")):
+        if line.startswith("- "):
+            html += f"<ul><li>{line[2:]}</li></ul>"
+        else:
+            html += f"<pre>{line.strip()}</pre>" if line.startswith(CODE) else f"<p>{line}</p>"
+    return html.replace("</ul><ul>", "")
 
 
-def _experiments(table: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(9, 2.8))
-    ax, best = figure.subplots(), table.head(8)[::-1]
-    ax.barh(
-        range(len(best)), best.fall, color=COLOURS["helpful"], tick_label=best.experiment.str.slice(0, 80)
+def _table(audit: Audit) -> str:
+    table = readable(audit.table).rename(columns=lambda name: name.replace("_", " "))
+    rows = "".join(
+        f"<tr><th>{escape(name)}</th>"
+        + "".join(
+            f'<td title="{heading}">{escape(cell)}</td>'
+            for heading, cell in zip(table.columns[1:], cells, strict=True)
+        )
+        + "</tr>"
+        for name, *cells in table.to_numpy()
     )
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel("expected fall in excess cost")
-    return figure
+    terms = "".join(f"<dt>{name}</dt><dd>{text}</dd>" for name, text in HEADINGS.items() if name in table)
+    head = "".join(f"<th>{name}</th>" for name in table)
+    return f"<dl>{terms}</dl><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
 
 
-def _figure(figure: Figure, caption: str) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
-
-
-def audit_page(audit: Audit, findings: dict[str, str], table: pd.DataFrame) -> str:
-    """One self-contained page: each finding with its plot, then the table. Names from the logs stay text."""
-    with mpl.rc_context():
+@checked
+def save_html(audit: Audit, path: str | os.PathLike, command: Sequence[str] = ()) -> None:
+    """Write one self-contained page: the `findings`, their plots and the table."""
+    with mpl.rc_context(), np.errstate(all="ignore"):
         use_style()
         mpl.rcParams.update({"text.parse_math": False, "axes.formatter.use_mathtext": False})
-        plots = {
-            "Verdict": _figure(
-                _operating_point(audit),
-                "Held-out one-step errors against the operating point. Where "
-                "the plant is linear, their mean is flat.",
-            ),
-            "Data": _figure(
-                _signals(audit),
-                "The first signals of up to 20 sound runs, in grey, and of up to 10 suspects, in orange.",
-            ),
-            "Corrupted data": _figure(
-                _stems(audit.table, residual="one-step error", drift="multi-step error"),
-                "Held-out errors, as multiples of the median run. Crosses are suspects.",
-            ),
-            "Critical data": _figure(
-                _stems(audit.table, cost_effect="effect on believed cost", leverage="leverage"),
-                "The change in the believed cost without each run, and its largest share of any direction.",
-            ),
-        }
-        if len(audit.experiments):
-            plots["What to collect next"] = _figure(
-                _experiments(audit.experiments), "The best candidates for one more run."
-            )
-    sections = [
-        f"<h2>{heading}</h2><p>{escape(text)}</p>{plots.get(heading, '')}"
-        for heading, text in findings.items()
-    ]
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width">'
+        plots = _plots(audit)
+    sections = (
+        f"<h2>{heading}</h2>{_text(text)}{plots.get(heading, '')}"
+        for heading, text in findings(audit, command).items()
+    )
+    write(
+        path,
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" '
+        'content="width=device-width">'
         f"<title>Audit of control logs</title><style>{_STYLE}</style>"
-        f"<h1>Audit of control logs</h1>{''.join(sections)}<h2>Every run</h2>"
-        f'<div class="scroll">{table.to_html(border=0)}</div></html>'
+        f"<h1>Audit of control logs</h1>{''.join(sections)}<h2>Every run</h2>{_table(audit)}</html>",
     )

@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from attrlib.arguments import checked
+from attrlib.arguments import checked, index_below
+from attrlib.lqr import Audit
+from attrlib.lqr.diagnostics.loop import Loop
 from attrlib.viz.style import COLOURS
 
 
@@ -57,6 +60,79 @@ def residuals(point: ArrayLike, error: ArrayLike, ax: Axes) -> Axes:
         markersize=3,
     )
     ax.axhline(0, color=COLOURS["truth"], linewidth=0.6)
+    return ax
+
+
+@checked
+def forecast(audit: Audit, run: int, state: int, ax: Axes) -> Axes:
+    """One state of one run, as measured and as the other runs forecast it."""
+    data = audit.data
+    index_below(data.n, state=state)
+    expected, measured = audit.forecast(run)[:, state], data.states[run][:, state]
+    time, lag = data.clock(run), audit.model.data.lags + audit.model.data.delay
+    restarts = (
+        np.arange(lag + 1, len(time), audit.screening.horizon)[1:]
+        if audit.screening.horizon > 4
+        else np.arange(0)
+    )
+    ax.plot(time, measured, color=COLOURS["truth"], linewidth=1, label="measured")
+    ax.plot(
+        *np.insert([time, expected], restarts, np.nan, axis=1),
+        color=COLOURS["harmful"],
+        linewidth=1.4,
+        label="forecast",
+    )
+    ax.set(xlabel="time (s)" if data.dt else "row", ylabel=data.state_names[state])
+    return ax
+
+
+def _loop(audit: Audit) -> Loop:
+    if audit.loop is None:
+        raise ValueError(f"This audit has no gain. {audit.failure}")
+    return audit.loop
+
+
+@checked
+def poles(audit: Audit, ax: Axes) -> Axes:
+    """The open and the closed loop's poles, with the unit circle. Pale ones lack one run."""
+    loop, circle = _loop(audit), np.exp(1j * np.linspace(0, 2 * np.pi, 200))
+    for z, label, colour, marker in (
+        (loop.open_poles, "open", "harmful", "x"),
+        (loop.closed_poles, "closed", "helpful", "."),
+    ):
+        ax.plot(z[1:].real.ravel(), z[1:].imag.ravel(), marker, color=COLOURS[colour], alpha=0.15)
+        ax.plot(z[0].real, z[0].imag, marker, color=COLOURS[colour], label=f"{label} loop")
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.add_artist(Line2D(circle.real, circle.imag, color=COLOURS["random"], linewidth=0.8))
+    ax.update_datalim([(1.02, 0)])
+    ax.autoscale_view()
+    ax.set(xlabel="real part", ylabel="imaginary part")
+    ax.legend(fontsize="small")
+    return ax
+
+
+@checked
+def step(audit: Audit, state: int, source: int, ax: Axes) -> Axes:
+    """How a state answers a unit step that is added to the input ``source``. Pale lines lack one run."""
+    loop, data = _loop(audit), audit.data
+    index_below(data.n, state=state)
+    index_below(data.m, source=source)
+    time = np.arange(loop.open_step.shape[1]) * (data.dt or 1)
+    for response, label, colour in (
+        (loop.open_step, "open", "harmful"),
+        (loop.closed_step, "closed", "helpful"),
+    ):
+        lines = response[:, :, state, source].T
+        lines = np.where(
+            abs(lines) <= 10 * abs(loop.closed_step[0, :, state, source]).max(), lines, np.nan
+        )  # it may diverge
+        ax.plot(time, lines[:, 1:], color=COLOURS[colour], linewidth=0.8, alpha=0.25)
+        ax.plot(time, lines[:, 0], color=COLOURS[colour], label=f"{label} loop")
+    ax.set(
+        xlabel=f"{'seconds' if data.dt else 'steps'} after a step in {data.input_names[source]}",
+        ylabel=data.state_names[state],
+    )
+    ax.legend(fontsize="small")
     return ax
 
 

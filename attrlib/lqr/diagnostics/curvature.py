@@ -26,7 +26,9 @@ def explain(points: Array, errors: Array, owners: Runs, trusted: Mask, floor: Ar
     )
     scale = np.median(linear[trusted], axis=0)
     explained = (curved / scale).max(axis=2).min(axis=0) < 0.5 * (linear / scale).max(axis=1)
-    return (1 - np.minimum(pooled, typical).min(axis=0)).clip(0), explained
+    share = 1 - np.minimum(pooled, typical).min(axis=0)
+    chance = 15 * size / len(points)  # among few points, noise gives as much
+    return np.where(share > chance, share, 0), explained
 
 
 def _features(points: Array, limit: int) -> Array:

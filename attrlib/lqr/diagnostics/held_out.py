@@ -1,4 +1,4 @@
-"""How well the other runs predict each run, one step ahead and many.
+"""How well the other runs predict each run, from the moments of one fit.
 
 Two masks over the runs recur: ``moving`` marks those in which some state changes, and ``core`` those that
 the fit may learn from. ``floor`` is each measured state's squared error that counts as mere rounding.
@@ -6,86 +6,110 @@ the fit may learn from. ``floor`` is each measured state's squared error that co
 
 import numpy as np
 
-from attrlib.lqr.data import Array, Mask, Runs
+from attrlib.lqr.data import Array, Mask
+from attrlib.lqr.diagnostics.forecast import Predictor
+from attrlib.lqr.fit import regressors
 from attrlib.lqr.model import Model
 
-SAMPLE_ROWS = 20_000
+MIN_RUNS = 4  # with fewer there is no majority to disagree with
+RAISED = 1.25
 
 
-def _solve(moments: Array, p: int) -> Array:
-    """Least squares from moments, with a trace of ridge for directions that these runs do not excite."""
-    gram = moments[..., :p, :p]
-    return np.linalg.solve(gram + 1e-13 * (1 + gram) * np.eye(p), moments[..., :p, p:])
+def solve(gram: Array, right: Array) -> Array:
+    """``gram⁻¹ right``, with a trace of ridge for directions that these runs do not excite."""
+    return np.linalg.solve(gram + 1e-13 * (1 + gram) * np.eye(gram.shape[-1]), right)
 
 
-def residuals(model: Model, core: Mask, moving: Mask, floor: Array) -> tuple[Array, Array, Array]:
-    """Each run's one-step error against the others in ``core``, its limit by chance, and the noise.
+def rounding(model: Model) -> Array:
+    """Each measured state's squared error that is too small to count."""
+    return 1e-10 * np.diag(model.spread[1])[: model.data.outputs] + 1e-100
+
+
+def log_spread(ratio: Array) -> float:
+    """A robust standard deviation of the logarithms, from their median absolute deviation."""
+    logs = np.log(ratio[ratio > 0])
+    return float(1.4826 * np.median(np.abs(logs - np.median(logs)))) if len(logs) else 0.0
+
+
+def stands_out(ratio: Array, limit: float | Array, moving: Mask, deviations: int = 4) -> Mask:
+    """Past the limit, and either so many robust deviations from the median on a log scale, or past 20."""
+    return (ratio > limit) & (ratio > np.exp(min(deviations * log_spread(ratio[moving]), 3)))
+
+
+def _rss(moments: Array, p: int, n: int) -> Array:
+    """The residuals' summed outer products, for the first n states, in the best fit to these moments."""
+    G, C = moments[..., :p, :p], moments[..., :p, p : p + n]
+    return moments[..., p : p + n, p : p + n] - C.mT @ solve(G, C)
+
+
+def _growth(model: Model, core: Mask, floor: Array) -> tuple[Array, Array, float]:
+    """How `_rss` grows as each run joins the rest; the noise's whitener, and its degrees of freedom."""
+    p, n = model.p, model.data.outputs
+    moments = model.moments[:, : p + n, : p + n]
+    total, sign = moments[core].sum(axis=0), np.where(core, -1.0, 1.0)[:, None, None]
+    base, spare = _rss(total, p, n), max(1.0, float(model.counts[core].sum() - p))
+    noise = base / spare + np.diag(floor + 1e-13 * np.diag(total)[p:])
+    return sign * (_rss(total + sign * moments, p, n) - base), np.linalg.inv(np.linalg.cholesky(noise)), spare
+
+
+def conflict(model: Model, core: Mask, floor: Array) -> Array:
+    """What it costs to fit each run and the others with one model and not two, which is Chow's statistic."""
+    growth, white, _ = _growth(model, core, floor)
+    return np.einsum("kii->k", white @ (growth - _rss(model.moments, model.p, len(white))) @ white.T)
+
+
+def _residuals(model: Model, core: Mask, moving: Mask, floor: Array) -> tuple[Array, Array]:
+    """Each run's one-step error against the others in ``core``, and its limit by chance.
 
     The error is the growth of the residual sum of squares when the run joins the others. That discounts
     what they cannot know, so a run is not blamed for exploring. It is taken in the run's worst direction.
     """
-    p, n, counts = model.p, model.data.outputs, model.counts
-    moments = model.moments[:, : p + n, : p + n]
-    total, sign = moments[core].sum(axis=0), np.where(core, -1.0, 1.0)[:, None, None]
-    base, other = (M[..., p:, p:] - M[..., p:, :p] @ _solve(M, p) for M in (total, total + sign * moments))
-    spare = max(1, counts[core].sum() - p)
-    noise = base / spare + np.diag(floor + 1e-13 * np.diag(total)[p:])
-    white = np.linalg.inv(np.linalg.cholesky(noise))
-    largest = np.linalg.eigvalsh(white @ (sign * (other - base)) @ white.T)[:, -1].clip(0)
+    counts, n = model.counts, model.data.outputs
+    growth, white, spare = _growth(model, core, floor)
+    largest = np.linalg.eigvalsh(white @ growth @ white.T)[:, -1].clip(0)
     expected = np.sqrt(counts) + np.sqrt(n)  # the largest singular value of pure noise
     score = np.sqrt(largest) / expected
     typical = max(np.median(score[moving]), 0.3)
     # Chance allows three deviations more, and more again if few samples estimate the noise.
     chance = (1 + 3 / expected) / max(1 - np.sqrt(n / spare), 1e-3) * max(1, 0.8 / typical)
-    return score / typical, chance, noise
+    return score / typical, chance
 
 
-def coefficients(model: Model, core: Mask) -> Array:
-    """For each run, the coefficients of ``[x, u, 1]`` that the other runs in ``core`` give."""
-    p, size = model.p, len(model.origin)
-    total = model.moments[core].sum(axis=0)
-    # A run keeps a hundredth of its weight, which matters only in directions that no other run excites.
-    shift = _solve(total - np.where(core, 0.99, 0)[:, None, None] * model.moments, p)
-    return model.basis[: size + 1, :p] @ shift - model.basis[: size + 1, p:]
+def residuals(model: Model, core: Mask, moving: Mask, floor: Array) -> tuple[Array, Array]:
+    """`_residuals` by least trimmed squares over runs, so that faults cannot hide each other."""
+    residual, chance = _residuals(model, core, moving, floor)
+    for trimming in (True, True, True, False, False) if moving.sum() >= MIN_RUNS else ():
+        best = residual <= np.quantile(residual[moving], 0.6, method="higher")
+        core, before = moving & (best if trimming else ~stands_out(residual, RAISED, moving)), core
+        if (core != before).any():
+            residual, chance = _residuals(model, core, moving, floor)
+    return residual, chance
 
 
-def forecast(model: Model, theta: Array, steps: int) -> tuple[Array, Array, Array, Array, Runs]:
-    """Each run's mean squared error ``steps`` ahead under its own ``theta``, and a sample of transitions.
+def scores(model: Model) -> Array:
+    """The held-out residual of each run of a fit, as a multiple of the median run's."""
+    everyone = np.ones(len(model.data), dtype=bool)
+    return residuals(model, everyone, everyone, rounding(model))[0]
 
-    The sample gives each one's (x, u), its one-step error, the error of the step before, and its run.
+
+def predictors(model: Model, core: Mask) -> tuple[Predictor, Array]:
+    """For each run, the model that the other runs in ``core`` give, and how unsure they are of that run.
+
+    The doubt is the mean of ``φᵀ G⁻¹ φ`` over the run: the variance of their prediction, in units of the
+    noise's.
     """
-    n, size, outputs = model.data.n, len(model.origin), model.data.outputs
-    squares, samples = np.full((len(theta), outputs), np.nan), []
-    for runs, rows in model.data.blocks(model.origin):
-        length, real = rows.shape[1], rows[..., size] > 0
-        if length >= steps:
-            starts = np.unique(np.linspace(0, length - steps, 64).astype(int))
-            x, whole = rows[:, starts, :n], real[:, starts]
-            for t in range(steps):
-                x = np.concatenate([x, rows[:, starts + t, n : size + 1]], axis=2) @ theta[runs]
-                whole &= real[:, starts + t]
-            miss = (x - rows[:, starts + steps - 1, size + 1 :])[..., :outputs] * whole[..., None]
-            count = np.where(whole.any(axis=1), whole.sum(axis=1), np.nan)
-            squares[runs] = (miss**2).sum(axis=1) / count[:, None]
-        at = np.unique(
-            np.linspace(0, length - 1, max(20, int(length * SAMPLE_ROWS / model.counts.sum()))).astype(int)
-        )
-        now, before = (
-            (rows[:, t, size + 1 :] - rows[:, t, : size + 1] @ theta[runs])[..., :outputs]
-            for t in (at, at - 1)
-        )
-        before[:, at == 0], used = 0, real[:, at]
-        owner = np.broadcast_to(runs[:, None], used.shape)
-        samples.append((rows[:, at, :size][used] + model.origin, now[used], before[used], owner[used]))
-    points, errors, previous, owners = map(np.concatenate, zip(*samples, strict=True))
-    return squares, points, errors, previous, owners
-
-
-def horizon(model: Model, A: Array, moving: Mask) -> int:
-    """A third of a typical unbroken stretch, at most 100 steps, and so short that errors at most triple."""
-    pieces = [
-        1 + np.count_nonzero(np.diff(np.isnan(x[1:].sum(axis=1) + u.sum(axis=1)))) // 2
-        for x, u in zip(model.data.states, model.data.inputs, strict=True)
-    ]
-    growth = np.log(max(np.abs(np.linalg.eigvals(A)).max(), 1.001))
-    return int(max(1, min(np.median((model.counts / pieces)[moving]) / 3, 100, np.log(3) / growth)))
+    p, data, size = model.p, model.data, len(model.origin)
+    others = model.moments[core].sum(axis=0) - core[:, None, None] * model.moments
+    solved = solve(
+        others[:, :p, :p],
+        np.concatenate([others[:, :p, p : p + data.outputs], model.moments[:, :p, :p]], axis=2),
+    )
+    theta = (
+        model.basis[: size + 1, :p] @ solved[..., : data.outputs]
+        - model.basis[: size + 1, p : p + data.outputs]
+    )
+    theta[:, -1] += model.origin[: data.outputs] - model.origin @ theta[:, :-1]
+    free = regressors(data)
+    taps = np.array(data.measured().taps(data.lags, data.delay))[free]
+    doubt = np.einsum("kii->k", solved[..., data.outputs :]).clip(0) / model.counts.clip(1)
+    return Predictor(taps, theta[:, [*free, size]]), doubt

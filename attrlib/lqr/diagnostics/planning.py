@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from attrlib.arguments import checked
 from attrlib.lqr.costs import Objective
 from attrlib.lqr.data import Array
-from attrlib.lqr.model import Model
+from attrlib.lqr.model import Model, gram
 from attrlib.lqr.riccati import is_stable, lyapunov
 
-MAX_STEPS = 2000
+MAX_STEPS, PROBES, CANDIDATES = 2000, 64, 100
 
 
 @checked
@@ -35,16 +35,23 @@ def regret_matrix(objective: Objective) -> Array:
     A gain that is wrong by dK costs ``Tr(Λ dKᵀ (R + BᵀPB) dK)`` more than the best, with Λ the closed loop's
     summed state covariance. Least squares errs with covariance ``G⁻¹ ⊗ Σw``, and dK is linear in that error.
     """
-    model = objective.model
-    visits, M = lyapunov(objective.F.T, objective.Sigma0), np.zeros((model.p, model.p))
-    # Lagged copies have no noise. Factoring the correlations keeps the noise of a state in small units.
-    outputs = model.data.outputs
-    scale = np.sqrt(np.diag(model.noise)[:outputs]) + 1e-100
-    variances, directions = np.linalg.eigh(model.noise[:outputs, :outputs] / np.outer(scale, scale))
-    for direction in (directions * np.sqrt(variances.clip(0))).T * scale @ np.eye(outputs, model.data.n):
-        dK = objective.tangents(direction[:, None] * model.whitener.T[:, None, :])[2]
-        M += (objective.S @ dK @ visits).reshape(model.p, -1) @ dK.reshape(model.p, -1).T
+    model, visits = objective.model, lyapunov(objective.F.T, objective.Sigma0)
+    size, M = objective.K.size, np.zeros((model.p, model.p))
+    # The cost is a sum of squares of linear functions of dK. Where they are many, mix them at random.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, size))
+    probes = np.eye(size) if size <= PROBES else signs / np.sqrt(PROBES)
+    cotangents = _root(objective.S) @ probes.reshape(-1, *objective.K.shape) @ _root(visits).T
+    for some in np.array_split(cotangents, 1 + cotangents.size // 20_000):
+        slopes = _root(model.noise).T @ objective.through_K(some) @ model.whitener
+        M += gram(slopes.reshape(-1, model.p))
     return M
+
+
+def _root(covariance: Array) -> Array:
+    """An L with ``L Lᵀ = covariance``. Factoring the correlations keeps a state in small units."""
+    scale = np.sqrt(np.diag(covariance).clip(0)) + 1e-100
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return scale[:, None] * (vectors * np.sqrt(values.clip(0)) @ vectors.T)
 
 
 def _fall(M: Array, information: Array) -> Array:
@@ -64,14 +71,12 @@ def _paths(model: Model, starts: Array, inputs: Array, K: Array) -> Array:
 
 def _information(model: Model, paths: Array, K: Array) -> Array:
     """The whitened Gram matrix that each candidate is expected to add: its path, plus the noise about it."""
-    points = paths + np.concatenate(model.operating_point) - model.origin
-    z = (
-        np.concatenate([points, np.ones((*points.shape[:2], 1))], axis=2)
-        @ model.basis[: len(model.origin) + 1, : model.p]
-    )
-    loop, now, total, noise = model.A - model.B @ K, 0 * model.A, 0 * model.A, model.noise
-    for _ in range(paths.shape[1]):
-        total, now = total + now, loop @ now @ loop.T + noise
+    size = len(model.origin)
+    centre = np.concatenate([*model.operating_point, model.spread[0][len(model.whitener) :]]) - model.origin
+    z = paths @ model.whitener + np.append(centre, 1) @ model.basis[: size + 1, : model.p]
+    loop, now, total = model.A - model.B @ K, model.noise, 0 * model.A
+    for _ in range(paths.shape[1] - 1):
+        total, now = total + now, loop @ now @ loop.T + model.noise
     lift = np.hstack([np.eye(len(loop)), -K.T]) @ model.whitener
     return z.mT @ z + lift.T @ total @ lift
 
@@ -102,11 +107,12 @@ def next_experiments(objective: Objective, points: Array) -> tuple[float, pd.Dat
 
     The candidates are square waves on each input, releases from a displaced state, and repeats of logged
     runs. The first two kinds start at the operating point, and are scaled to stay inside the range of
-    ``points``, a sample of the logged (x, u).
+    ``points``, a sample of the measured (y, u).
     """
     model, data = objective.model, objective.model.data
     steps, point = min(int(np.median(model.counts)), MAX_STEPS), np.concatenate(model.operating_point)
-    reach = np.sqrt(2 * np.diag(model.spread[1]))  # the amplitude of a sinusoid with the logged variance
+    reach = np.sqrt(2 * np.diag(model.spread[1])[: len(point)])  # of a sinusoid with the logged variance
+    points = points[:, [j for j, _ in data.measured().taps(data.lags, data.delay)][: len(point)]]
     room = np.minimum(points.max(axis=0) - point, point - points.min(axis=0)).clip(0.1 * reach)
     reach = np.maximum(reach, room / 2)  # for a signal that only a few runs move
     feedback = not is_stable(model.A)
@@ -142,6 +148,9 @@ def next_experiments(objective: Objective, points: Array) -> tuple[float, pd.Dat
         model.moments[:, : model.p, : model.p] * np.minimum(1, steps / model.counts.clip(1))[:, None, None]
     )
     M = regret_matrix(objective)
-    fall = _fall(M, np.concatenate([_information(model, paths * shrink[:, None, None], K), repeats]))
+    information = np.concatenate([_information(model, paths * shrink[:, None, None], K), repeats])
+    first_order = np.einsum("kij,ij->k", information, M)
+    best = np.sort(np.argsort(-first_order)[:CANDIDATES])
+    names, fall = [names[i] for i in best], _fall(M, information[best])
     table = pd.DataFrame({"experiment": names, "length": span(steps), "fall": fall / (np.trace(M) or 1)})
     return float(np.trace(M)), table.sort_values("fall", ascending=False, kind="stable", ignore_index=True)

@@ -1,18 +1,25 @@
 """An audit's table and model as files."""
 
+import io
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+lazy import scipy.io
 
-from attrlib.files import as_json
+from attrlib.arguments import checked
+from attrlib.files import as_json, replacing
 from attrlib.lqr.diagnostics.audit import Audit
 
 
-def is_saved_table(path: Path) -> bool:
-    """Whether `save_table` wrote this file. It may lie among the logs, and is not one of them."""
-    start = b"trajectory,samples,residual,"
+def is_output(path: Path) -> bool:
+    """Whether this is a saved table, or a saved model for MATLAB. Either may lie among the logs."""
+    if path.suffix.lower() == ".mat":
+        with suppress(Exception):  # whatever is wrong with it, the reader of logs will say
+            return {"K", "fits", "Sigma0"} <= {name for name, *_ in scipy.io.whosmat(path)}
     with path.open("rb") as file:
-        return file.read(len(start)) == start
+        return file.read(28) == b"trajectory,samples,residual,"
 
 
 def require_free(outputs: list[Path], logs: list[Path]) -> None:
@@ -26,37 +33,52 @@ def require_free(outputs: list[Path], logs: list[Path]) -> None:
     for path, place in zip(outputs, places, strict=True):
         if path.is_dir() or not path.parent.is_dir() or places.count(place) > 1:
             raise ValueError(f"Cannot write {path}. Give each output its own file, in a folder that exists.")
-        occupied = path.is_file() and path.stat().st_size and not is_saved_table(path)
+        occupied = path.is_file() and path.stat().st_size and not is_output(path)
         if occupied and (place.suffix.lower() in types or any(map(path.samefile, logs))):
             raise ValueError(
                 f"{path} may be a log, and would be overwritten. Choose another name for the output."
             )
 
 
-def save_table(audit: Audit, path: Path) -> None:
-    """Write the table as CSV. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
-    names = audit.table.trajectory.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    audit.table.assign(trajectory=names).to_csv(path, index=False)
+def write(path: str | os.PathLike, content: str | bytes) -> None:
+    """Replace a file whole, or not at all. A name that is not UTF-8 is spelt out."""
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def save_model(audit: Audit, path: Path) -> None:
+@checked
+def save_table(audit: Audit, path: str | os.PathLike) -> None:
+    """Write the table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    texts = {
+        name: audit.table[name].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+        for name in ("trajectory", "note")
+    }
+    write(path, audit.table.assign(**texts).to_csv(index=False))
+
+
+@checked
+def save_model(audit: Audit, path: str | os.PathLike) -> None:
     """Write the model and its gain as JSON, or for NumPy or MATLAB if the name ends in .npz or .mat."""
-    model, objective = audit.model, audit.objective
+    model, objective, data = audit.model, audit.objective, audit.model.data
     if objective is None:
         raise ValueError(f"There is no gain to save. {audit.failure}")
-    x, u = model.operating_point
+    (x, u), direct = model.operating_point, np.flatnonzero(audit.D.any(axis=1))
+    states = [
+        name + f" - D u{f'[-{age}]' * (age > 0)}" * (j in direct)
+        for name, (j, age) in zip(data.state_names, audit.data.taps(data.lags, data.delay), strict=False)
+    ]
     content = {
-        "states": model.data.state_names, "inputs": model.data.input_names, "dt": model.data.dt,
-        "fits": audit.screening.fits, "A": model.A, "B": model.B, "c": model.c, "K": objective.K,
-        "x0": x, "u0": u,
+        "states": states, "inputs": data.input_names, "dt": data.dt, "fits": audit.fits,
+        "A": model.A, "B": model.B, "c": model.c, "K": objective.K, "x0": x, "u0": u,
         "Q": objective.Q, "R": objective.R, "Sigma0": objective.Sigma0, "noise": model.noise,
+        "lags": data.lags, "delay": data.delay, "D": audit.D,
+        "disturbances": data.disturbance_names, "E": model.E, "d0": model.spread[0][data.n + data.m :],
+        "left_out": audit.table.trajectory[~audit.table.used].tolist(),
     }  # fmt: skip
-    arrays: dict = content | {"dt": model.data.dt or np.nan}
-    if path.suffix == ".npz":
-        np.savez(path, **arrays)
-    elif path.suffix == ".mat":
-        from scipy.io import savemat
-
-        savemat(path, arrays, oned_as="column")
-    else:
-        path.write_bytes(as_json(content))
+    arrays: dict = content | {"dt": data.dt or np.nan}
+    file, suffix = io.BytesIO(), Path(path).suffix.lower()
+    if suffix == ".npz":
+        np.savez(file, **arrays)
+    elif suffix == ".mat":
+        scipy.io.savemat(file, arrays, oned_as="column")
+    write(path, file.getvalue() or as_json(content))

@@ -1,50 +1,93 @@
-"""Does one linear model fit the runs and, if it does, which runs disagree with the rest?"""
+"""Which runs disagree with the rest, and does one linear model fit the others?"""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from attrlib.lqr.data import Array, Mask, Runs
-from attrlib.lqr.diagnostics import held_out
+from attrlib.lqr.data import Array, Mask, Trajectories
+from attrlib.lqr.diagnostics import forecast, held_out
 from attrlib.lqr.diagnostics.curvature import explain
+from attrlib.lqr.diagnostics.forecast import Predictor
+from attrlib.lqr.diagnostics.held_out import MIN_RUNS, RAISED, rounding, stands_out
+from attrlib.lqr.diagnostics.repairs import UNEXPLAINED, diagnose
+from attrlib.lqr.diagnostics.signals import FAR, Fault, standard
 from attrlib.lqr.fit import fit
 from attrlib.lqr.model import Model
-from attrlib.lqr.screening import Screening
 
-MIN_RUNS = 4  # with fewer there is no majority to disagree with
-RESIDUAL_LIMIT, RAISED_LIMIT, DRIFT_LIMIT = 1.5, 1.25, 2.5
-
-
-def _log_spread(ratio: Array) -> float:
-    """A robust standard deviation of the logarithms, from their median absolute deviation."""
-    logs = np.log(ratio[ratio > 0])
-    return 1.4826 * np.median(np.abs(logs - np.median(logs))) if len(logs) else 0.0
+RESIDUAL_LIMIT, DRIFT_LIMIT = 1.5, 2.5
+CURVED, ROUGH = 0.05, 0.25  # a curvature, and a forecast error
+MAX_REPAIRS = 20
 
 
-def _stands_out(ratio: Array, limit: float | Array, moving: Mask) -> Mask:
-    """Past the limit, and more than four robust deviations from the median on a log scale."""
-    return (ratio > limit) & (ratio > np.exp(min(4 * _log_spread(ratio[moving]), 3)))
+class Forecasts(NamedTuple):
+    """Each run as the others forecast it, with its mean square error in each state.
+
+    That is taken over all steps (``squares``) and at the ``last``. ``usual`` and ``first`` are the median
+    run's, over all steps and at the first.
+    """
+
+    predictor: Predictor
+    horizon: int
+    squares: Array
+    last: Array
+    first: Array
+    usual: Array
+    drift: Array
 
 
-def _one_step(model: Model, core: Mask, moving: Mask, floor: Array) -> tuple[Array, Mask, Array]:
-    """Least trimmed squares over runs, so that faults cannot hide each other; then readmit the innocent."""
-    flagged = np.zeros(len(model.data), dtype=bool)
-    residual, chance, noise = held_out.residuals(model, core, moving, floor)
-    for trimming in (True, True, True, False, False) if moving.sum() >= MIN_RUNS else ():
-        best = residual <= np.quantile(residual[moving], 0.6, method="higher")
-        core = moving & (best if trimming else ~_stands_out(residual, RAISED_LIMIT, moving))
-        residual, chance, noise = held_out.residuals(model, core, moving, floor)
-        flagged = _stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), moving)
-    return residual, flagged, noise
+class Errors(NamedTuple):
+    """A sample of the measured (y, u), each one's one-step error, and what `Screening` says of those."""
+
+    points: Array
+    errors: Array
+    memory: Array
+    curvature: Array
+    explained: Mask
 
 
-def _outside(states: Array, owners: Runs, trusted: Mask, floor: Array) -> Mask:
-    """The runs that spend most of their time well outside the range of every trusted run."""
-    known = states[trusted[owners]]
-    distance = (((states - known.mean(axis=0)) / np.sqrt(known.var(axis=0) + floor)) ** 2).sum(axis=1)
-    typical = pd.Series(distance).groupby(owners).median().reindex(range(len(trusted))).to_numpy()
-    return typical > 1.5 * np.nanmax(typical[trusted])
+def forecasts(data: Trajectories, model: Model, core: Mask, voters: Mask) -> Forecasts:
+    """Forecast each run of ``data`` by the others in ``core``. ``model`` holds the moments of them all."""
+    predictor, doubt = held_out.predictors(model, core)
+    lagged, past = model.data, model.data.lags + model.data.delay
+    typical = Predictor(predictor.taps, np.median(predictor.theta[core], axis=0))
+    horizon = forecast.horizon(data, typical, lagged.lags, lagged.delay)
+    errors = predictor.errors(forecast.windows(data, past + 1 + horizon, 400), past)
+    squares, last = forecast.mean_square(errors, (1, 3)), forecast.mean_square(errors[:, -1], 2)
+    known = voters & ~np.isnan(squares).any(axis=1)
+    first, usual = (
+        np.median(s[known], axis=0) + rounding(model)
+        for s in (forecast.mean_square(errors[:, 0], 2), squares)
+    )
+    # An error in the coefficients builds up over a forecast. It is allowed for where the others are unsure.
+    drift = np.sqrt((squares / usual).max(axis=1) / (1 + horizon * doubt))
+    return Forecasts(
+        predictor, horizon, squares, last, first, usual, drift / max(np.median(drift[known]), 0.3)
+    )
+
+
+def one_step(data: Trajectories, model: Model, predictor: Predictor, trusted: Mask) -> Errors:
+    """Test the ``trusted`` runs' one-step errors for memory and for curvature.
+
+    Lags can mimic curvature, so it is sought in the errors of a fit without them.
+    """
+    past, floor = model.data.lags + model.data.delay, rounding(model)
+    length = min(past + 3, max(past + 2, forecast.unbroken(data) + 1))
+    windows = forecast.windows(data, length, 8000)
+    before, now = (
+        predictor.errors(part, past)[:, 0].mT for part in (windows[:, : past + 2], windows[:, -past - 2 :])
+    )
+    points = windows[:, -2].mT.copy()
+    points[..., data.n : data.n + data.m] = windows[:, -2 - model.data.delay, data.n : data.n + data.m].mT
+    known = ~np.isnan(now.sum(axis=2) + points.sum(axis=2))
+    owners, points, now, before = np.nonzero(known)[0], points[known], now[known], before[known]
+    rows, errors = trusted[owners], windows[:, -1, : data.n].mT[known]
+    z = np.column_stack(
+        [(points - points[rows].mean(axis=0)) / (points[rows].std(axis=0) + 1e-100), np.ones(len(points))]
+    )
+    errors -= z @ np.linalg.lstsq(z[rows], errors[rows])[0]
+    memory = np.nansum(now[rows] * before[rows], axis=0) / (now[rows] ** 2 + floor).sum(axis=0)
+    return Errors(points[rows], errors[rows], memory, *explain(points, errors, owners, trusted, floor))
 
 
 def _beyond_resolution(model: Model) -> Mask:
@@ -53,69 +96,68 @@ def _beyond_resolution(model: Model) -> Mask:
     steps = np.abs(np.vstack([np.diff(x[:1000, :outputs], axis=0) for x in runs]))
     digit = np.where(steps > 0, steps, np.inf).min(axis=0)
     squares = np.einsum("kii->ki", model.moments)[:, model.p : model.p + outputs]
-    return (squares / model.counts[:, None] / digit**2).max(axis=1) > 1
+    return (squares / model.counts.clip(1)[:, None] / digit**2).max(axis=1) > 1
 
 
-def screen(model: Model) -> Screening:
-    """Test the linear model on held-out runs, and flag the runs that disagree with the majority."""
-    data, outputs, leverage = model.data, model.data.outputs, model.leverage
-    # Runs in which nothing moves are predicted perfectly, so they must not set the standard for the rest.
-    spreads = np.array([np.fmax.reduce(x[:, :outputs]) - np.fmin.reduce(x[:, :outputs]) for x in data.states])
-    core = moving = spreads.sum(axis=1) > 0
-    floor = (3e-6 * np.median(spreads[moving], axis=0)) ** 2 + 1e-100  # errors this small are rounding
-    if (wild := leverage > 1 - 1e-6).any() and len(data) >= MIN_RUNS:
-        with suppress(ValueError):  # a sentinel such as 4294967295 swamps the other runs' digits
-            model, core = fit(data.without(wild), intercept=model.intercept).applied_to(data), core & ~wild
-    residual, flagged, noise = _one_step(model, core, moving, floor)
+class Findings(NamedTuple):
+    """What the model makes of each run.
 
-    raised = _stands_out(residual, RAISED_LIMIT, moving)
-    core = moving & ~raised
-    flagged &= _beyond_resolution(model)
-    for _ in range(2):  # again if the forecasts expose a run that had a hand in them
-        theta = held_out.coefficients(model, core)
-        A = np.median(theta[:, : data.n], axis=0).T
-        horizon = held_out.horizon(model, A, moving)
-        squares, points, errors, previous, owners = held_out.forecast(model, theta, horizon)
-        known = moving & ~np.isnan(squares[:, 0])
-        drift = np.sqrt(squares / (np.median(squares[known], axis=0) + floor)).max(axis=1)
-        drift /= max(np.median(drift[known]), 0.3)
-        # The others cannot forecast what one run alone explores, so there drift needs the residual's support.
-        drifts = _stands_out(drift, DRIFT_LIMIT, moving) & (leverage < 0.9) | raised & (drift > DRIFT_LIMIT)
-        flagged |= drifts & (model.counts >= max(10, 2 * horizon)) & (moving.sum() >= MIN_RUNS)
-        if not (core & flagged).any():
-            break
-        core = core & ~flagged
-    curvature, explained = explain(points, errors, owners, moving & ~flagged, floor)
-    outside = flagged & _outside(points[:, :outputs], owners, moving & ~flagged, floor)
-    # On a curved plant, a run may have large errors only because it went further than the rest.
-    nonlinear = flagged & (explained & (curvature.max() > 0.1) | outside & (curvature.max() > 0.3))
-    flagged &= ~nonlinear
+    ``nonlinear`` marks large errors that curvature may account for, and ``uneven`` says that the runs' errors
+    differ by more than chance.
+    """
 
-    # The verdict on the linear model rests on the runs that are left.
-    rows = (moving & ~flagged)[owners]
-    points, errors, previous = points[rows], errors[rows], previous[rows]
-    variance = points[:, :outputs].var(axis=0) + floor
-    error = np.sqrt(squares[known & ~flagged].mean(axis=0) / variance)
-    powers = np.array([np.linalg.matrix_power(A, t)[:outputs, :outputs] for t in range(horizon)])
-    by_noise = np.sqrt(np.einsum("tij,tij->i", powers @ noise, powers) / variance)
-    memory = (errors * previous).sum(axis=0) / (errors**2 + floor).sum(axis=0)
-    # A noisy linear plant forecasts badly too, but its errors are white and of one size in every run.
-    uneven = _log_spread(residual[moving]) > 0.05 + 1.5 / np.sqrt(np.median(model.counts))
-    coloured = (np.abs(memory).max() > 0.1 + 3 / np.sqrt(len(errors))) or (error > 2 * by_noise + 0.05).any()
-    bent = ((curvature > 0.3) & (error * np.sqrt(curvature) > 0.2)).any()
-    fits = not (bent or (error.max() > 0.6 and (uneven or coloured)))
-    return Screening(
-        fits=fits,
-        coloured=bool(coloured),
-        horizon=horizon,
-        error=error,
-        curvature=curvature,
-        memory=memory,
-        residual=residual,
-        drift=drift,
-        suspect=flagged & fits,
-        nonlinear=nonlinear & fits,
-        outside=outside & flagged & fits,
-        points=points,
-        errors=errors,
+    faults: list[Fault]
+    residual: Array
+    ahead: Forecasts
+    sample: Errors
+    core: Mask
+    nonlinear: Mask
+    uneven: bool
+
+
+def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findings:
+    """Find the runs among ``sound`` that the others cannot predict, and any run that a repair sets right.
+
+    ``model`` holds the moments of every run of ``data``, with its lags.
+    """
+    core = voters = sound & moving & (model.counts > 0)
+    if (wild := sound & (model.leverage > 1 - 1e-6)).any() and voters.sum() >= MIN_RUNS:
+        with suppress(ValueError):  # a value such as 4294967295 swamps the other runs' digits
+            model, core = fit(model.data.without(wild | ~sound)).applied_to(model.data), core & ~wild
+    floor, tested = rounding(model), sound & (moving.sum() >= MIN_RUNS)
+    residual, chance = held_out.residuals(model, core, voters, floor)
+    flagged = (
+        tested & stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), voters) & _beyond_resolution(model)
     )
+    # A faulty run spoils the forecasts of the rest. So do without the worst quarter, then readmit the sound.
+    core = voters & ~(tested & stands_out(residual, RAISED, voters))
+    if tested.any():
+        conflict = held_out.conflict(model, core, floor)
+        trimmed = forecasts(data, model, core & (conflict <= standard(conflict[core])), voters)
+        core &= ~(trimmed.drift > DRIFT_LIMIT)
+    ahead = forecasts(data, model, core, voters)
+    tested &= model.counts >= max(10, 2 * ahead.horizon)  # a shorter run's few forecasts prove nothing
+    flagged |= tested & stands_out(ahead.drift, DRIFT_LIMIT, voters, 3)
+    sample = one_step(data, model, ahead.predictor, voters & ~flagged)
+    curved = sample.curvature.max()
+    typical = np.sqrt(np.nanmedian(ahead.last[voters], axis=0) / np.diag(model.spread[1])[: data.n]).max()
+    uneven = held_out.log_spread(residual[voters]) > 0.05 + 1 / np.sqrt(np.median(model.counts[voters]))
+    # Where the model is wrong, a large error may only say where a run went. One step then shows a fault best.
+    wrong = curved > 0.3 or typical > ROUGH and (curved > CURVED or uneven)
+    nonlinear = flagged & (residual < FAR) & (wrong | sample.explained & (curved > CURVED))
+    steps, usual = (1, ahead.first) if wrong else (ahead.horizon, ahead.usual)
+
+    deviation, drift = sample.points.std(axis=0), np.nan_to_num(ahead.drift)
+    spread, accused = np.where(deviation > 0, deviation, 1), flagged & ~nonlinear
+    doubted = ~sound | flagged | tested & ((drift > DRIFT_LIMIT) | wrong & (residual > RAISED))
+    faults = []
+    for rank, k in enumerate(sorted(np.flatnonzero(doubted).tolist(), key=lambda k: -drift[k])):
+        if rank < MAX_REPAIRS and drift[k]:
+            own = Predictor(ahead.predictor.taps, ahead.predictor.theta[k])
+            fault, repaired = diagnose(data, k, own, steps, usual, spread, accused[k], sound[k])
+        else:
+            worst = int(np.nan_to_num(ahead.squares[k] / ahead.usual).argmax())
+            fault, repaired = Fault(k, [worst], 0, len(data.inputs[k]), UNEXPLAINED), False
+        if accused[k] or repaired:
+            faults.append(fault)
+    return Findings(faults, residual, ahead, sample, core, nonlinear, bool(uneven))

@@ -5,11 +5,16 @@ import threading
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
+from attrlib.lqr.data import Array
+
 MISSING = r"(?i)[-—–?]*|n/?a|nan|null|none|#(n/a|div/0!|value!|num!|ref!|name\?)"
+#: The commonest of those, which pandas can skip at full speed.
+MISSING_CELLS = ["-", "--", "?", "—", "–", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"]
 _CLOCK = r"(?i)^(?:(?P<hour>\d+):)?(?P<minute>\d+):(?P<second>\d\d(?:\.\d*)?)(?: ?(?P<half>[ap])\.? ?m\.?)?$"
 _SWITCHES = dict.fromkeys(["True", "TRUE", "true"], "1") | dict.fromkeys(["False", "FALSE", "false"], "0")
 _WARNINGS = threading.Lock()  # files are read on several threads, and the warning filters are global
@@ -29,6 +34,29 @@ def decimal_mark(cells: Sequence[str], separator: str) -> str | None:
     if not any("," in cell for cell in numbers):
         return "."
     return "," if separator == ";" else None
+
+
+def settles_mark(cell: str) -> bool:
+    """Whether this number has a mark that cannot set off thousands."""
+    return bool(re.fullmatch(r"[-+\d]*[.,][\d.,eE+-]*", cell)) and not any(
+        re.fullmatch(_grouped(m), cell) for m in ".,"
+    )
+
+
+def thousands_in_doubt(values: Array) -> bool:
+    """Whether a column reads like 802 beside 1.538: whole hundreds, and fractions only of three digits, below
+    1,000.
+    """
+    size = np.abs(values[~np.isnan(values)])
+    parts = size[size % 1 > 0]
+    if (
+        not len(parts)
+        or parts.min() < 1
+        or size.max() >= 1000
+        or (np.abs(1000 * parts - np.round(1000 * parts)) > 1e-6).any()
+    ):
+        return False
+    return bool(size[size % 1 == 0].max(initial=0) >= max(100, 2 * parts.max()))
 
 
 def parse_label(cell: str) -> str | None:
@@ -56,11 +84,11 @@ def _numbers(text: pd.Series, mark: str) -> pd.Series:
 
 def _clock_seconds(parts: pd.DataFrame, name: str) -> pd.Series:
     """Times without a date, which go round at midnight, or at the hour if they are minutes and seconds."""
-    hours, minutes, seconds = (parts[field].astype(float) for field in ("hour", "minute", "second"))
+    hours, minutes, rest = (parts[field].astype(float) for field in ("hour", "minute", "second"))
     twelve = parts["half"].notna()
     if hours.isna().all() and not twelve.any() and not parts["second"].str.contains(".", regex=False).any():
         raise ValueError(f"{name} could be hours:minutes or minutes:seconds. Write it as hh:mm:ss.")
-    total = 3600 * hours.fillna(0) + 60 * minutes + seconds
+    total = 3600 * hours.fillna(0) + 60 * minutes + rest
     total = total.mask(twelve & hours.isna(), 60 * total)  # 11:59 PM has no seconds
     total = total.mask(twelve, total % 43200 + 43200 * parts["half"].isin(["p", "P"]))
     period = 3600 if hours.isna().all() and not twelve.any() and minutes.max() < 60 else 86400
@@ -68,8 +96,34 @@ def _clock_seconds(parts: pd.DataFrame, name: str) -> pd.Series:
     return total - total.min()
 
 
-def _seconds(text: pd.Series, name: str) -> pd.Series:
-    """Date-times or clock times, as seconds from the first. NaN where a cell is neither."""
+def seconds(text: pd.Series, name: str) -> pd.Series:
+    """Date-times or clock times, as seconds from the first. NaN where a cell is neither.
+
+    Parsing is slow, so the seconds are cut out as digits, and the rest is parsed only where it changes.
+    """
+    cells = text.to_numpy(dtype=object, na_value="")
+    with suppress(UnicodeEncodeError):
+        raw = cells.astype("S")
+        at = np.strings.find(raw, b":", np.strings.find(raw, b":") + 1)
+        if 0 < at[0] == at.min() == at.max() < raw.itemsize - 2:
+            chars, total, live = raw.view(np.uint8).reshape(len(raw), -1)[:, at[0] + 1 :], 0.0, np.True_
+            for i, place in enumerate([10, 1, 0, *0.1 ** np.arange(1, 10)][: chars.shape[1]]):
+                digit = chars[:, i] - np.uint8(48)
+                live = live & (digit < 10 if place else (chars[:, i] == 46) | (chars[:, i] == 44))
+                if place:
+                    total, chars[:, i] = total + place * digit * live, chars[:, i] - digit * live
+            new = np.append(True, raw[1:] != raw[:-1])
+            total += _parse_times(pd.Series(raw[new].astype(str)), name).to_numpy()[new.cumsum() - 1]
+            return pd.Series(total - np.fmin.reduce(total), text.index)
+    return _parse_times(text.fillna(""), name)
+
+
+def is_dated(cells: pd.Series) -> bool:
+    """Whether most of these are dates or clock times."""
+    return cells.str.contains(r"\d[-/:T]\d").mean() > 0.5
+
+
+def _parse_times(text: pd.Series, name: str) -> pd.Series:
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     parts = text.str.extract(_CLOCK)
     if (parts["second"].notna() | (text == "")).mean() > 0.5:
@@ -98,8 +152,8 @@ def parse_text(
             f"the comma in {example} could mark decimals or thousands. Pass --decimal , or --decimal ."
         )
     parsed = frame.apply(_numbers, mark=mark)
-    if clock is not None and frame[clock].str.contains(r"\d[-/:T]\d").mean() > 0.5:
-        parsed[clock] = _seconds(frame[clock], header[clock])
+    if clock is not None and is_dated(frame[clock]):
+        parsed[clock] = seconds(frame[clock], header[clock])
         parsed.attrs["dated"] = True
     if len(unread := np.argwhere((parsed.isna() & (frame != "")).to_numpy())):
         row, column = unread[0]

@@ -21,7 +21,7 @@ SPELLINGS = {
     "h": "h|hrs?|hours?",
     "day": "days?",
 }
-USUAL_TIME = rf"(t|(?i:time|time_?stamp|date_?time))([_(\[/](?i:{'|'.join(SPELLINGS.values())})[)\]]?)?"
+USUAL_TIME = rf"%?(t|(?i:time|time_?stamp|date_?time))([_(\[/](?i:{'|'.join(SPELLINGS.values())})[)\]]?)?"
 USUAL_RUN = r"(?i:(run|trajectory|episode|trial)(_?id)?)"
 
 
@@ -30,11 +30,17 @@ class Layout(NamedTuple):
 
     states: Sequence[str]
     inputs: Sequence[str]
+    disturbances: Sequence[str]
     time: str | None
     run: str | None
     time_unit: str | None
     decimal: str | None
     encoding: str
+
+    @property
+    def patterns(self) -> list[str]:
+        """Every column that was asked for."""
+        return [*self.states, *self.inputs, *self.disturbances, *filter(None, (self.time, self.run))]
 
 
 def name_key(name: str) -> str:
@@ -63,8 +69,36 @@ def split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
 
 
+def unit(name: str, below: str) -> str:
+    """A column's unit: the cell below its name, or what ends the name in brackets after a slash or, if it is
+    a common one, an underscore.
+    """
+    suffix = re.search(r"[(\[/]([^(\[]+)$|_(mm|cm|m|deg|rad|rpm|[cfk]|m?[va])$", name.strip(), re.IGNORECASE)
+    text = below or (suffix[1] or suffix[2] if suffix else "")
+    return re.sub(r"[\s()\[\]°]|(?i:deg_?(?=[cfk]\W*$))", "", unicodedata.normalize("NFKC", text))
+
+
+def is_numeric(cell: str) -> bool:
+    """Whether a cell looks like a number or a time, in any spelling."""
+    return bool(re.match(r"\W*\d[^a-zA-Z]*($|[eET])", cell))
+
+
+def _numbered(head: list[str], widest: int) -> tuple[int, str, list[str]] | None:
+    """The line above the first row of numbers, its separator, and 1, 2, 3, … as a header."""
+    for (number, line), separator in product(enumerate(head), ";\t|, "):
+        cells = split_line(line, separator) if line.strip()[:1] not in "#%" else []
+        if len(cells) >= widest and 2 * sum(map(is_numeric, cells)) > len(cells):
+            names = [cell for cell in cells if cell]
+            if any(names == [str(first + i) for i in range(len(names))] for first in (0, 1)):
+                return None  # a header after all, such as pandas writes for an array
+            return number - 1, separator, [str(i + 1) for i in range(len(cells))]
+    return None
+
+
 def find_header(head: list[str], patterns: list[str]) -> tuple[int, str, list[str]]:
     """The first line that holds every wanted column: its number from 0, its separator and its cells."""
+    if all(map(str.isdecimal, patterns)) and (numbered := _numbered(head, max(map(int, patterns)))):
+        return numbered
     best: tuple[tuple[int, int], list[str]] = ((-1, 0), [])
     for number, line in enumerate(head):
         for separator in SEPARATORS:
@@ -80,12 +114,13 @@ def find_header(head: list[str], patterns: list[str]) -> tuple[int, str, list[st
     if not best[1]:
         raise ValueError("the file is empty. Remove it, or leave it out with --exclude.")
     missing = ", ".join(pattern for pattern in patterns if not _match(pattern, best[1]))
-    raise ValueError(f"no column {missing}. The columns are: {', '.join(filter(None, best[1]))[:600]}.")
+    hint = " With no header, give every column by its number, from 1." * any(map(is_numeric, best[1]))
+    raise ValueError(f"no column {missing}. The columns are: {', '.join(filter(None, best[1]))[:600]}.{hint}")
 
 
-def choose_columns(header: list[str], layout: Layout) -> tuple[list[int], list[int], list[int], list[int]]:
-    """The columns of the states, the inputs, the time and the run's label."""
-    patterns = (layout.states, layout.inputs)
+def choose_columns(header: list[str], layout: Layout) -> list[list[int]]:
+    """The columns of the states, the inputs, the disturbances, the time and the run's label."""
+    patterns = (layout.states, layout.inputs, layout.disturbances)
     named = [
         i for pattern in chain(*patterns) if not re.search(r"[*?]", pattern) for i in _match(pattern, header)
     ]
@@ -95,11 +130,11 @@ def choose_columns(header: list[str], layout: Layout) -> tuple[list[int], list[i
         for name, usual in ((layout.time, USUAL_TIME), (layout.run, USUAL_RUN))
     )
     # A glob such as T* must not sweep up the time.
-    x, u = (
+    x, u, d = (
         [i for p in group for i in _match(p, header) if i in named or i not in clock + label]
         for group in patterns
     )
-    names = [header[i] for i in x + u + clock + label]
+    names = [header[i] for i in x + u + d + clock + label]
     doubled = [name for name in names if names.count(name) > 1] + [header[i] for i in clock[1:] + label[1:]]
     if doubled:
         raise ValueError(
@@ -109,7 +144,7 @@ def choose_columns(header: list[str], layout: Layout) -> tuple[list[int], list[i
         raise ValueError(
             f"no column is left for the states or the inputs. The columns are: {', '.join(header)}."
         )
-    return x, u, clock, label
+    return [x, u, d, clock, label]
 
 
 def time_unit(*texts: str) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from attrlib.arguments import checked
-from attrlib.lqr.data import MAX_COLUMNS, RATE_TOLERANCE, Trajectories
+from attrlib.lqr.data import RATE_TOLERANCE, Trajectories
 from attrlib.lqr.logs import sampling
 from attrlib.lqr.logs.headers import UNITS, Layout, name_key
 from attrlib.lqr.logs.sampling import Log
@@ -26,7 +27,7 @@ type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def find_logs(paths: Paths) -> list[Path]:
-    """Expand globs and folders. A folder gives its .csv and .tsv files, or its .txt files if it has none."""
+    """Expand globs and folders. A folder gives its .csv and .tsv files, or else its .txt and .mat files."""
     found: list[Path] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(given).expanduser()
@@ -36,11 +37,16 @@ def find_logs(paths: Paths) -> list[Path]:
         for folder in filter(Path.is_dir, matches):
             inside = sorted(file for file in folder.iterdir() if file.is_file() and file.name[0] not in ".~")
             tables = [file for file in inside if file.suffix.lower() in (".csv", ".tsv")]
-            files += tables or [file for file in inside if file.suffix.lower() == ".txt"]
+            files += tables or [file for file in inside if file.suffix.lower() in (".txt", ".mat")]
         if not files:
             raise ValueError(f"Found no logs at {given}. Give files, a glob, or a folder of .csv files.")
         found += files
     return list({file.resolve(): file for file in found}.values())
+
+
+def _printable(name: str) -> str:
+    """A file's name, with any bytes that are not UTF-8 spelt out."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _names(value: str | Sequence[str]) -> list[str]:
@@ -53,7 +59,10 @@ class _Exclusions:
     """Patterns for runs to drop, and which of them have found something."""
 
     def __init__(self, patterns: str | Sequence[str], root: Path) -> None:
-        self.patterns, self.root = [patterns] if isinstance(patterns, str) else list(patterns), root
+        self.patterns, self.root = (
+            list(map(_printable, [patterns] if isinstance(patterns, str) else patterns)),
+            root,
+        )
         self.used: set[str] = set()
 
     def hit(self, file: str, *names: str) -> bool:
@@ -70,24 +79,26 @@ class _Exclusions:
 
 
 class _File(NamedTuple):
-    """A file's name, its names for the chosen columns, the notes on it, and its runs."""
+    """A file's name, its names for the states, inputs and disturbances, their units, the notes on it, and its
+    runs.
+    """
 
     name: str
-    states: list[str]
-    inputs: list[str]
+    columns: list[list[str]]
+    units: list[str]
     notes: list[str]
     runs: list[Log]
 
 
 def _read(path: Path, layout: Layout, dt: float | None, exclusions: _Exclusions) -> _File | None:
     """An excluded file is read only to recognise its copies, so it may be unreadable, and is then None."""
-    name = path.relative_to(exclusions.root).as_posix()
+    name = _printable(path.relative_to(exclusions.root).as_posix())
     try:
         try:
             table = read_table(path, layout)
         except ValueError as error:
             raise ValueError(f"In {name}, {error}") from error
-        return _File(name, table.states, table.inputs, table.notes, _runs(table, name, dt))
+        return _File(name, table.columns, table.units, table.notes, _runs(table, name, dt))
     except ValueError:
         if exclusions.hit(name):
             return None
@@ -95,13 +106,19 @@ def _read(path: Path, layout: Layout, dt: float | None, exclusions: _Exclusions)
 
 
 def _require_same_columns(files: list[_File]) -> None:
-    columns = [file.states + file.inputs for file in files]
+    columns = [list(chain(*file.columns)) for file in files]
     for file, own in zip(files, columns, strict=True):
         if list(map(name_key, own)) != list(map(name_key, columns[0])):
             raise ValueError(
                 f"{file.name} has the columns {', '.join(own)}, but {files[0].name} has "
                 f"{', '.join(columns[0])}. Choose the same columns in every log."
             )
+        for name, ours, theirs in zip(own, file.units, files[0].units, strict=True):
+            if ours and theirs and ours != theirs:
+                raise ValueError(
+                    f"{file.name} gives {name} in {ours}, but {files[0].name} in {theirs}. Convert one of "
+                    "them."
+                )
 
 
 def _runs(table: Table, file: str, dt: float | None) -> list[Log]:
@@ -119,7 +136,7 @@ def _runs(table: Table, file: str, dt: float | None) -> list[Log]:
             log = replace(log, time=log.time * (dt or 1), step=dt)
             logs.append(sampling.unclocked(log, table.lines, rows))
         elif np.count_nonzero(~np.isnan(table.time[rows])) > 1:
-            logs.append(sampling.regular(replace(log, time=table.time[rows]), len(table.states), dt))
+            logs.append(sampling.regular(replace(log, time=table.time[rows]), len(table.columns[0]), dt))
         else:
             logs.append(log)
     return logs
@@ -195,6 +212,7 @@ def read_logs(
     inputs: str | Sequence[str],
     time: str | None = None,
     *,
+    disturbances: str | Sequence[str] = (),
     run: str | None = None,
     dt: float | None = None,
     segment: float | Literal["auto"] | None = None,
@@ -204,12 +222,14 @@ def read_logs(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Trajectories:
-    """Read delimited text logs. Each file is a run, unless a ``run`` column or ``segment`` divides it.
+    """Read delimited text or .mat logs. Each file is a run, unless a ``run`` column or ``segment`` divides
+    it.
 
-    Columns are given by name or by glob. The input on a row acts from that row until the next.
-    ``dt`` resamples. ``segment`` cuts runs into stretches of that many seconds (rows, if there is no time);
-    ``"auto"`` cuts only a lone run, into 20. ``lags`` appends that many past outputs and inputs to the state.
-    ``exclude`` drops runs by file, label or name. The result's ``notes`` list the gaps and duplicates found.
+    Columns are given by name, by glob or by number, from 1. ``disturbances`` are measured inputs that cannot
+    be commanded. The input on a row acts from that row until the next. ``dt`` resamples. ``segment`` cuts
+    runs into stretches of that many seconds (rows, if there is no time); ``"auto"`` cuts only a lone run,
+    into 20. ``lags`` appends that many past outputs and inputs to the state. ``exclude`` drops runs by file,
+    label or name. The result's ``notes`` list the gaps and duplicates found.
     """
     files, states, inputs = find_logs(paths), _names(states), _names(inputs)
     if not (files and states and inputs):
@@ -231,44 +251,37 @@ def read_logs(
         raise ValueError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
     absolute = [Path(os.path.normpath(file.absolute())) for file in files]
     exclusions = _Exclusions(exclude, Path(os.path.commonpath([file.parent for file in absolute])))
-    layout = Layout(states, inputs, time, run, time_unit, decimal, encoding)
+    layout = Layout(states, inputs, _names(disturbances), time, run, time_unit, decimal, encoding)
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if size > 1e7 else 1) as pool:
         loaded = [file for file in pool.map(lambda p: _read(p, layout, dt, exclusions), absolute) if file]
     if not loaded:
         raise ValueError("Every run is excluded. Exclude fewer.")
     first = loaded[0]
-    if len(first.states + first.inputs) * (1 + lags) > MAX_COLUMNS:
-        raise ValueError(f"That makes more than {MAX_COLUMNS} states and inputs. Use fewer columns or lags.")
     _require_same_columns(loaded)
 
     notes = list(dict.fromkeys(note for file in loaded for note in file.notes))
     logs = _distinct([log for file in loaded for log in file.runs], exclusions, notes)
-    step, outputs = _common_step(logs), len(first.states)
+    step, (n, m, d) = _common_step(logs), map(len, first.columns)
     if step is None:
         notes.append("There is no time column (--time), so rows are taken as evenly spaced.")
     split = [f"{log.run} ({count})" for log in logs if (count := _breaks(log))]
     _note(notes, "Split at gaps in time or missing values, with each run's pieces scored together", split)
-    state_names = first.states + [
-        f"{name}[-{i}]"
-        for names in (first.states, first.inputs)
-        for i in range(1, lags + 1)
-        for name in names
-    ]
-    logs = [sampling.lagged(log, outputs, lags) if lags else log for log in logs]
     if segment == "auto" and len(logs) == 1:
         logs = sampling.cut(logs[0], max(10, len(logs[0].time) // AUTO_SEGMENTS))
         notes.append(f"Cut the one run into {len(logs)} segments. Choose their length with --segment.")
     elif segment is not None and segment != "auto":
         logs = [part for log in logs for part in sampling.cut(log, max(1, round(segment / (step or 1))))]
-    n = len(state_names)
     kept = _kept(logs, n, exclusions, notes)
     return Trajectories(
         [log.values[:, :n] for log in kept],
-        [log.values[:-1, n:] for log in kept],
+        [log.values[:-1, n : n + m] for log in kept],
         names=[log.name for log in kept],
-        state_names=state_names,
-        input_names=first.inputs,
+        state_names=first.columns[0],
+        input_names=first.columns[1],
+        disturbances=[log.values[:-1, n + m :] for log in kept if d],
+        disturbance_names=first.columns[2],
         dt=step,
-        outputs=outputs,
+        times=[log.time + (step is None) for log in kept],
+        units=[max(units) for units in zip(*(file.units for file in loaded), strict=True)],
         notes=notes,
-    )
+    ).lagged(lags)

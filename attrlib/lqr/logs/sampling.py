@@ -106,16 +106,6 @@ def _resample(log: Log, states: int, dt: float, longest: float) -> Log:
     return replace(log, time=table[:, 0], values=table[:, 1:], step=dt)
 
 
-def lagged(log: Log, outputs: int, lags: int) -> Log:
-    """Make the state ``[y(t), …, y(t - lags), u(t - 1), …, u(t - lags)]``."""
-    y, u = np.split(log.values, [outputs], axis=1)
-    length = max(0, len(y) - lags)
-    past = [y[lags - i :][:length] for i in range(lags + 1)] + [
-        u[lags - i :][:length] for i in range(1, lags + 1)
-    ]
-    return replace(log, time=log.time[lags:], values=np.hstack([*past, u[lags:]]))
-
-
 def cut(log: Log, steps: int) -> list[Log]:
     """Segments of ``steps`` transitions. They share their end rows, and a short tail joins the last."""
     edges = [*range(0, max(1, len(log.time) - 1 - steps // 2), steps), len(log.time) - 1]

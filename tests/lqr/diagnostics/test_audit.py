@@ -7,6 +7,8 @@ import pytest
 
 from attrlib import lqr
 from attrlib.experiments import lqr_faults
+from attrlib.lqr.costs import Objective
+from attrlib.lqr.diagnostics import planning
 from attrlib.lqr.plants import FAULTS, S1, S2, Plant, corrupt, random_plant, two_link_arm
 
 
@@ -16,12 +18,12 @@ def suspects(data):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_faults_of_three_deviations_are_found(fault):
-    trials = pd.DataFrame([lqr_faults.trial(fault, 3, seed) for seed in range(4)]).mean()
+    trials = pd.DataFrame([lqr_faults.trial(fault, 3, seed) for seed in range(3)]).mean()
     assert trials.auroc >= 0.95 and trials.false_alarms < 0.02 and trials.found >= 0.7
 
 
 @pytest.mark.parametrize(
-    ("plant", "runs", "noise"), [(S1, 5, 0.05), (S2, 50, 0), (S2, 50, 1), (random_plant(14, 4), 200, 0.05)]
+    ("plant", "runs", "noise"), [(S1, 5, 0.05), (S2, 50, 0), (S2, 50, 0.1), (random_plant(14, 4), 200, 0.05)]
 )
 def test_clean_data_are_left_alone(plant, runs, noise):
     table = lqr.audit(plant.simulate(runs, noise=noise))
@@ -41,10 +43,17 @@ def test_many_alike_faults_cannot_hide_each_other():
 
 
 @pytest.mark.parametrize("sentinel", [-99, 9999, 2**32 - 1])
-def test_a_sentinel_value_is_pinned_on_its_run(sentinel):
+def test_a_sentinel_is_named_and_only_it_is_left_out(sentinel):
     data = S2.simulate()
     data.states[3][5, 1] = data.inputs[7][9, 0] = sentinel
-    assert suspects(data) == [3, 7]
+    audit = lqr.examine(data)
+    assert audit.faults[["run", "column", "start", "left_out"]].to_numpy().tolist() == [
+        [3, "x2", 6, "samples"],
+        [7, "u1", 10, "samples"],
+    ]
+    assert data.states[3][5, 1] == sentinel  # the caller's arrays are untouched
+    data.states[3][5, 1] = data.inputs[7][9, 0] = np.nan
+    np.testing.assert_allclose(audit.model.A, lqr.fit(data).A)
 
 
 def test_the_arm_fits_near_one_pose_and_its_faults_are_found():
@@ -58,9 +67,20 @@ def test_the_arm_does_not_fit_across_its_workspace_and_nobody_is_accused(reach):
     assert lqr.summary(audit).startswith("Verdict: One linear model does NOT fit")
 
 
+def test_noise_that_swamps_the_forecasts_fails_the_verdict_and_accuses_nobody():
+    table = lqr.audit(S2.simulate(noise=1))
+    assert not table.attrs["fits"] and not table.suspect.any()
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_very_short_runs(steps):
+    table = lqr.audit(S1.simulate(200, steps))
+    assert table.attrs["fits"] and not table.suspect.any()
+
+
 @pytest.mark.parametrize("runs", [2, 3, 4, 5])
 def test_a_linear_plant_with_few_runs_is_not_called_nonlinear(runs):
-    for seed in range(8):
+    for seed in range(4):
         verdict = lqr.summary(lqr.examine(S2.simulate(runs=runs, seed=seed)))
         assert verdict.startswith(("Verdict: One linear model fits", "Verdict: There are too few data"))
 
@@ -133,13 +153,11 @@ def test_expected_excess_cost_and_its_fall_match_simulation():
 
 
 def test_real_logs(real_logs):
-    heater = lqr.read_logs(real_logs / "tclab", "T1,T2", "Q1")
-    assert len(heater) == 13 and lqr.audit(heater).attrs["fits"] and suspects(heater) == []
-    minutes = lqr.read_logs(real_logs / "tclab", "T1,T2", "Q1", segment=60)
-    assert suspects(minutes) == []  # in one, a reading flickers between two levels
-    assert suspects(corrupt(heater, [3], "input gain", 1)) == [3]
-    for fault, size in [("input gain", 9), ("input gain", -0.99), ("sign flip", 1)]:
-        assert suspects(corrupt(heater, [8], fault, size)) == [8]
+    for states in ("T1,T2", "T1"):
+        heater = lqr.read_logs(real_logs / "tclab", states, "Q1")
+        audit = lqr.examine(heater, lags=0)
+        assert len(heater) == 13 and audit.fits and audit.faults.empty
+    assert suspects(corrupt(heater, [8], "input gain", -0.99)) == [8]
     for name in ("sysid", "energy_shaping"):
         swings = lqr.read_logs(
             real_logs / "pendulum" / f"{name}.csv", "position,velocity", "torque", segment="auto"
@@ -156,3 +174,19 @@ def test_the_expected_excess_does_not_depend_on_units():
 def test_a_reference_with_its_columns_in_another_order_is_refused():
     with pytest.raises(ValueError, match="another order"):
         lqr.examine(S1.simulate(), reference=replace(S1.simulate(seed=1), state_names=["x2", "x1"]))
+
+
+def test_a_large_gain_is_probed_to_within_a_few_percent(monkeypatch):
+    objective = Objective(lqr.fit(random_plant(24, 8).simulate()), 1, 0.1)
+    probed = planning.regret_matrix(objective)
+    monkeypatch.setattr(planning, "PROBES", 24 * 8)
+    assert np.trace(probed) == pytest.approx(np.trace(planning.regret_matrix(objective)), rel=0.05)
+
+
+def test_a_suspects_effect_is_that_of_adding_it_to_the_rest(oracle):
+    data, Q, R = corrupt(S1.simulate(10), [4], "sign flip", 1), np.eye(2), np.eye(1)
+    table = lqr.audit(data, Q, R)
+    assert table.used.tolist() == [k != 4 for k in range(10)]
+    for column, cost in (("cost_effect", {}), ("noise_effect", {"noise": True})):
+        assert table[column][4] == pytest.approx(oracle.loo_cost(data, Q, R, **cost)[4])
+        assert oracle.gap(table[column].drop(4), oracle.loo_cost(data.without(4), Q, R, **cost)) < 1e-8

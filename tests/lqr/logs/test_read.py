@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 from attrlib import lqr
 from attrlib.lqr.logs import read as reading
+from attrlib.lqr.logs import tables
 
 VALUES = np.random.default_rng(0).normal(size=(40, 3)).round(3) * [1000, 1, 1]
 TABLE = pd.DataFrame(
@@ -41,6 +43,13 @@ SAVED = {
     "row of units": f"{HEADER}\ns,°C,°C,%\n{BODY}",
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n", 9) + "  \n",
     "title rows": 'Rig "4, T1 test\nDate:,2024-01-01\n\n' + CLEAN,
+    "a title in quotes, over two lines": '"Rig 4\ntest","by\nus"\n' + CLEAN,
+    "a title that opens a quote": '"Rig 4\n' + CLEAN,
+    "rostopic": TABLE.assign(Time=(TABLE.Time * 1e9).astype(int) + 17 * 10**17).rename(
+        columns={"Time": "%time"}
+    ),
+    "date-times with a zone": TABLE.assign(Time=DATES.dt.strftime("%Y-%m-%dT%H:%M:%S.%f+01:00")),
+    "date-times, with fractions only where needed": TABLE.assign(Time=DATES.map(str)),
     "comments": f"# {HEADER}\n{BODY}# done\n",
     "comments that hold separators": CLEAN.replace("\n5.0,", "\n# a, b, c, d, e, f\n5.0,") + "#gain, 5\n",
     "a first column of #1, #2": TABLE.assign(Time=DATES).rename(index="#{}".format).to_csv(),
@@ -214,7 +223,20 @@ def test_exclude_takes_rows_and_unreadable_files(read):
         ([], {}, "Found no logs"),
         ([CLEAN], {"dt": 0.1}, "invent data"),
         ([CLEAN], {"dt": 100}, "Too few samples"),
-        ([CLEAN], {"lags": 50}, "Too few samples"),
+        (["T1;T2;Q1\n802;1;3\n1.538;5;6\n"], {}, "T1 has whole hundreds beside numbers such as 1.538"),
+        (["T1;T2;Q1\n802;1;3\n1,538;5;6\n"], {}, "could set off thousands"),
+        ([TABLE.assign(Time=48213907 + 50000 * np.arange(40))], {}, "Time steps by 50000, and names no unit"),
+        (
+            [TABLE.rename(columns={"Time": "timestamp"}).assign(timestamp=20 * np.arange(40))],
+            {},
+            "steps by 20",
+        ),
+        ([BODY], {}, "With no header, give every column by its number"),
+        (
+            [f"{HEADER}\ns,K,K,%\n{BODY}", f"{HEADER}\ns,°C,K,%\n{BODY}"],
+            {},
+            "b.csv gives T1 in C, but a.csv in K",
+        ),
         ([CLEAN], {"lags": 10**9}, "more than 200"),
         ([CLEAN], {"segment": -1}, "must be positive"),
         ([CLEAN], {"exclude": "typo"}, "Nothing to exclude matches 'typo'"),
@@ -254,3 +276,70 @@ def test_without_a_clock_no_step_crosses_an_interruption(read, line, spacing):
 def test_without_a_clock_a_label_that_returns_starts_afresh_unless_runs_are_interleaved(read, block, steps):
     data = read(TABLE.drop(columns="Time").assign(run=np.arange(40) // block % 2))
     assert lqr.fit(data).counts.tolist() == [steps, steps]
+
+
+def test_a_doubt_about_thousands_is_settled_by_an_option_or_by_another_cell(read):
+    text = "T1;T2;Q1\n802;1;3\n1.538;5;6\n"
+    assert [read(text, decimal=mark).states[0][1, 0] for mark in ",."] == [1538, 1.538]
+    assert [read(f"{text}7;0{mark}5;1\n").states[0][1, 0] for mark in ",."] == [1538, 1.538]
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "dt"), [(50000, {"time_unit": "us"}, 0.05), (3600, {}, 3600), (10, {}, 10)]
+)
+def test_a_long_time_step(read, step, options, dt):
+    assert read(TABLE.assign(Time=step * np.arange(40)), **options).dt == dt
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BODY,
+        BODY.replace(",", "  "),
+        BODY.replace(",", ";").replace(".", ","),
+        "% rig 4, 5, 6, 7\n" + BODY,
+        CLEAN,
+        "1,2,3,4\n" + BODY,
+    ],
+)
+def test_columns_by_number(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    data = lqr.read_logs(tmp_path, "2,3", "4", "1")
+    np.testing.assert_allclose(data.rows(0)[:-1], TABLE[["T1", "T2", "Q1"]][:-1])
+    assert data.dt == 0.5
+
+
+@pytest.mark.parametrize(
+    ("variables", "states", "inputs", "time"),
+    [
+        ({name: TABLE[name].to_numpy() for name in TABLE} | {"by": "us"}, "T1,T2", "Q1", None),
+        (
+            {"t": TABLE.Time.to_numpy(), "y": TABLE[["T1", "T2"]].to_numpy(), "u": TABLE[["Q1"]].to_numpy()},
+            "y*",
+            "u",
+            None,
+        ),
+        ({"out": {"all": TABLE.to_numpy().T}}, "out.all2,out.all3", "out.all4", "out.all1"),
+    ],
+)
+def test_matlab_files(tmp_path, variables, states, inputs, time):
+    savemat(tmp_path / "a.mat", variables)
+    data = lqr.read_logs(tmp_path, states, inputs, time)
+    np.testing.assert_allclose(data.rows(0)[:-1], TABLE[["T1", "T2", "Q1"]][:-1])
+    assert data.names == ["a.mat 0.0-19.5s"]
+
+
+def test_bad_matlab_files(tmp_path):
+    savemat(tmp_path / "a.mat", {"y": np.ones(5), "u": np.ones(4)})
+    for states, message in (("y", "y has 5, u has 4"), ("x", "no column x. The columns are: y, u")):
+        with pytest.raises(ValueError, match=message):
+            lqr.read_logs(tmp_path, states, "u")
+    (tmp_path / "a.mat").write_text(CLEAN)
+    with pytest.raises(ValueError, match="no MATLAB file"):
+        lqr.read_logs(tmp_path, "y", "u")
+
+
+@pytest.mark.parametrize("name", ["date-times", "day first", "clock past midnight", "#DIV/0!"])
+def test_dates_and_spreadsheet_errors_stay_on_the_fast_path(read, monkeypatch, name):
+    monkeypatch.delattr(tables._Body, "text")
+    assert read(SAVED.get(name, CLEAN.replace(f",{TABLE.T2[30]},", f",{name},"))).dt == 0.5
