@@ -198,7 +198,8 @@ class Trajectories:
         except (IndexError, TypeError, ValueError) as error:
             raise ValueError(f"Give the runs as a mask, or as indices from 0 to {len(self) - 1}.") from error
         lists: dict = {name: list(getattr(self, name)) for name in _BY_RUN}
-        return replace(self, **{name: items and [items[k] for k in kept] for name, items in lists.items()})
+        lists = {name: items and [items[k] for k in kept] for name, items in lists.items()}
+        return replace(self, **lists)
 
     def require_comparable(self, other: Trajectories, role: str) -> None:
         """Refuse data on which a model of these runs cannot be judged. ``role`` names them in the message."""

@@ -164,7 +164,8 @@ def examine(
         return choice.without_feedthrough(runs, form.D).lagged(model.data.lags, model.data.delay)
 
     weights, idle = _weights(form.model, Q, R, Sigma0), gain.idle_inputs(form.model)
-    objective, loop, failure, doubts, reference_cost, gain_shift = None, None, "", [], None, np.nan
+    objective, loop, failure, reference_cost, gain_shift = None, None, "", None, np.nan
+    doubts: list[str] = []
     effects: dict = {"cost_effect": np.full(len(data), np.nan), "note": [""] * len(data)}
     excess, experiments = np.nan, pd.DataFrame(columns=["experiment", "length", "fall"])
     try:
@@ -172,9 +173,8 @@ def examine(
     except Unstabilisable as error:
         failure = str(error)
     else:
-        effects, left, reference_cost = gain.effects(
-            objective, everyone, used, reference and fit(shaped(reference))
-        )
+        trusted = None if reference is None else fit(shaped(reference))
+        effects, left, reference_cost = gain.effects(objective, everyone, used, trusted)
         loop, doubts = gain.robustness(objective, form, left, effects["gain_change"])
         doubts += ["It destabilises the reference model."] * (reference_cost == np.inf)
         doubts += ["No input has an effect that can be told from zero."] * (len(idle) == data.m)

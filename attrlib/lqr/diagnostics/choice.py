@@ -40,11 +40,11 @@ class _Moments:
         taps = [(j, age) for j, oldest in enumerate(ages) for age in range(-(j < ahead), 1 + oldest)]
         self.place = {tap: i for i, tap in enumerate(taps)}
         (column, age), self.folds = np.transpose(taps), np.arange(len(data)) % FOLDS
-        self.grams, self.centre = np.zeros((min(FOLDS, len(data)), len(taps) + 1, len(taps) + 1)), None
+        self.grams, rows = np.zeros((min(FOLDS, len(data)), len(taps) + 1, len(taps) + 1)), data.rows(0)
+        # Centring keeps large offsets out of the sums.
+        self.centre = np.nan_to_num(np.fmin.reduce(rows) + np.fmax.reduce(rows))[column] / 2
         for k, fold in enumerate(self.folds):
             rows = data.rows(k)
-            if self.centre is None:  # keeps large offsets out of the sums
-                self.centre = np.nan_to_num(np.fmin.reduce(rows) + np.fmax.reduce(rows))[column] / 2
             now = forecast.spans(len(rows), depth + 2, ROWS // len(data))[depth]
             z = np.ones((len(taps) + 1, len(now)))
             z[:-1] = rows.T.ravel()[(column * len(rows) - age)[:, None] + now] - self.centre[:, None]

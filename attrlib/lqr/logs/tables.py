@@ -163,17 +163,14 @@ def _read_text(path: Path, layout: Layout) -> tuple[list[str], list[str], pd.Dat
     start = next(numeric, top + 1)  # past any row of units
     # One column to spare catches a row with too many cells.
     width = 1 + max([len(header), *(len(split_line(line, separator)) for line in head[start : start + 1])])
-    body, frame, first = (
-        _Body(path, layout.encoding, separator, header, start, label),
-        None,
-        head[start : start + 20],
-    )
+    body, first = _Body(path, layout.encoding, separator, header, start, label), head[start : start + 20]
+    frame = pd.DataFrame()
     if mark := layout.decimal or decimal_mark(picked(first, wanted), separator):
         with suppress(ValueError):  # whatever is wrong, the slow path reads it or names it
             frame = body.numbers(
                 wanted, clock * int(is_dated(pd.Series(picked(first, clock), dtype=str))), mark, width
             )
-    if frame is None and len(frame := body.text(wanted, width)):
+    if frame.empty and len(frame := body.text(wanted, width)):
         numbers = parse_text(frame[wanted], header, next(iter(clock), None), separator, layout.decimal)
         frame[wanted], frame.attrs = numbers, numbers.attrs
     if separator != "," and not layout.decimal and not any(map(settles_mark, picked(head[start:], wanted))):
