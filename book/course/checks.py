@@ -4,6 +4,7 @@ import copy
 import io
 import os
 import sys
+import textwrap
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -11,6 +12,12 @@ from typing import Any
 import numpy as np
 
 OFF_LIMITS = "attrlib"
+_latest: dict[str, Any] = {}  # the latest call of an answer
+
+
+def shown_briefly(value: Any) -> str:
+    with np.printoptions(precision=5, threshold=12, edgeitems=2):
+        return textwrap.shorten(repr(value), 300)
 
 
 def own(function: Callable, *arguments: Any) -> Any:
@@ -24,6 +31,7 @@ def own(function: Callable, *arguments: Any) -> Any:
 
     data = np.ndarray, list, tuple
     copies = [copy.deepcopy(x) if isinstance(x, data) else x for x in arguments]
+    _latest.update(function=function, arguments=arguments)
     before = sys.gettrace()
     sys.settrace(watch)
     try:
@@ -37,29 +45,51 @@ def own(function: Callable, *arguments: Any) -> Any:
     return result
 
 
-def close(actual: Any, expected: Any, tolerance: float = 1e-3) -> None:
-    """Require the same shape, and a relative error within the tolerance."""
-    a, e = np.asarray(actual, float), np.asarray(expected, float)
-    assert a.shape == e.shape, f"The shape is {a.shape}, not {e.shape}."
+def shown_input() -> str:
+    if not _latest:
+        return ""
+    given = ", ".join(map(shown_briefly, _latest["arguments"]))
+    return f"\nInput: {getattr(_latest['function'], '__name__', '')}({given})"
+
+
+def how_wrong(a: np.ndarray, e: np.ndarray, tolerance: float) -> str:
+    if a.shape != e.shape:
+        return f"The shape is {a.shape}, not {e.shape}."
     if np.array_equal(a, e):
-        return
+        return ""
     if np.isfinite(a).all() and np.isfinite(e).all():
         allowed = tolerance * np.linalg.norm(e)
         if np.linalg.norm(a - e) <= allowed:
-            return
+            return ""
         factor = np.vdot(a, e) / (np.vdot(e, e) or 1)
         if e.size > 2 and factor and np.linalg.norm(a / factor - e) <= allowed:
-            raise AssertionError(f"The result is {factor:.4g} times the right one.")
-    raise AssertionError(f"The values are wrong.\nGot\n{a}\nExpected\n{e}")
+            return f"The result is {factor:.4g} times the right one."
+    with np.errstate(invalid="ignore"):
+        at = np.unravel_index(np.where(a == e, 0, abs(a - e)).argmax(), a.shape)
+    entry = f"Entry {list(map(int, at))}" if at else "The result"
+    return f"{entry} is {a[at]:.8g}, not {e[at]:.8g}."
+
+
+def close(actual: Any, expected: Any, tolerance: float = 1e-3) -> None:
+    """Require the same shape, and a relative error within the tolerance."""
+    a, e = np.asarray(actual, float), np.asarray(expected, float)
+    fault = how_wrong(a, e, tolerance)
+    assert not fault, f"{fault}\nGot {shown_briefly(a)}\nExpected {shown_briefly(e)}{shown_input()}"
 
 
 def fresh(trials: int) -> Callable:
-    """Run a test at once, several times, each on new random inputs."""
+    """Run a test at once, on new random inputs each time. Errors show them."""
 
     def run(test: Callable) -> None:
         seed = os.environ.get("ATTRLIB_COURSE_SEED")
         for rng in np.random.default_rng(int(seed) if seed else None).spawn(trials):
-            with contextlib.redirect_stdout(io.StringIO()):
-                test(rng)
+            _latest.clear()
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    test(rng)
+            except Exception as error:
+                if "\nInput: " not in str(error):
+                    error.args = (f"{error}{shown_input()}",)
+                raise
 
     return run

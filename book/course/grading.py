@@ -1,11 +1,12 @@
-"""Marks each student's notebooks against the hidden tests."""
+"""Decides which of each student's notebooks count, and turns them into marks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from book.course import kernel, repair
+from book.course import repair
+from book.course.marking import mark
 from book.course.sources import Assignment
-from book.course.submissions import Cell, Submission
+from book.course.submissions import Submission
 
 
 @dataclass
@@ -23,36 +24,18 @@ class Result:
     """Why each question that earned nothing did so."""
 
 
-def _apart(assignment: Assignment, check: str) -> str:
-    """A check that shares only the answers with the student's code. Neither overwrites the other's names."""
-    code = "\n".join([*(cell.source for cell in assignment.cells("given")), check])
-    return f"exec({code!r}, {{name: globals().get(name) for name in {['__name__', *assignment.functions]}}})"
-
-
-def mark(result: Result, assignment: Assignment, cells: list[Cell], limit: float, seed: int) -> Result:
-    """Run the blank assignment, then the student's own code, and then the master's checks."""
-    blank = [cell.source for cell in assignment.student.cells if cell.id.startswith(("given", "answer"))]
-    own = repair.own_code(cells, assignment)
-    tests = [_apart(assignment, cell.source) for cell in assignment.cells("check")]
-    problems = kernel.run_all(blank, [cell.source for cell in own.values()], tests, limit, seed)
-
-    result.notes += repair.notes(cells, assignment)
-    for (place, cell), problem in zip(own.items(), problems, strict=False):
-        # An error in a cell of rough work harms nothing.
-        is_answer = any(repair.defines(cell, function) for function in assignment.functions)
-        if kernel.is_stop(problem) or (problem and is_answer):
-            result.notes.append(f"cell {place} {problem}")
-    for number, (points, problem) in enumerate(
-        zip(assignment.points, problems[-len(tests) :], strict=True), 1
-    ):
-        result.marks.append(0 if problem else points)
-        if problem:
-            result.failures.append(
-                f"q{number} {problem}".replace("raised NotImplementedError", "is unfinished")
-            )
-        if kernel.is_stop(problem):
-            result.notes.append(f"q{number} {problem}")
-    return result
+def _marked(submission: Submission, assignment: Assignment, file: str, limit: float, seed: int) -> Result:
+    cells = submission.notebooks[file]
+    with submission.unpacked() as folder:
+        problems, notes = mark(assignment, cells, (folder / file).parent, limit, seed)
+    return Result(
+        submission.student,
+        assignment,
+        file,
+        marks=[0 if problem else points for points, problem in zip(assignment.points, problems, strict=True)],
+        notes=repair.notes(cells, assignment) + notes,
+        failures=[f"q{number} {problem}" for number, problem in enumerate(problems, 1) if problem],
+    )
 
 
 def grade(
@@ -79,12 +62,7 @@ def _best(
     submission: Submission, assignment: Assignment, files: list[str], limit: float, seed: int
 ) -> Result:
     """A blank copy or a draft often comes along with the real thing."""
-    results = [
-        mark(
-            Result(submission.student, assignment, file), assignment, submission.notebooks[file], limit, seed
-        )
-        for file in files
-    ]
+    results = [_marked(submission, assignment, file, limit, seed) for file in files]
     best = max(results, key=lambda result: sum(result.marks))
     if len(results) > 1:
         totals = ", ".join(f"{result.file} ({sum(result.marks)})" for result in results)

@@ -1,20 +1,25 @@
-"""Runs cells in a Jupyter kernel, and outlives those that loop, fill the memory or crash it.
+"""Runs cells with nbgrader's executor, and outlives those that loop, fill the memory or crash the kernel.
 
 This guards against accidents. It is no sandbox: the code has all the rights of whoever runs it.
 """
 
+import asyncio
 import contextlib
 import os
-import queue
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
-from jupyter_client import KernelManager
+from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_core.utils import run_sync
+from nbclient.exceptions import DeadKernelError
+from nbformat.v4 import new_code_cell, new_notebook
+from nbgrader.preprocessors import Execute
 
 MEMORY = 2 << 30
 SLOWEST_IMPORT = 120  # seconds
@@ -24,111 +29,90 @@ PREAMBLE = """\
 import os, sys
 sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")
 get_ipython().system = lambda command: None
+get_ipython().ask_exit = lambda: None
 """
 
 
-def this_python() -> KernelSpecManager:
-    """Offers only the running interpreter, whatever other kernels the user has installed."""
-    return KernelSpecManager(kernel_dirs=[])
-
-
-def launch_options(folder: str, **variables: str) -> dict[str, Any]:
-    """A quiet kernel on one thread, with no windows, progress bars or personal settings."""
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-    quiet = {
+def executor(stack: contextlib.ExitStack, **variables: str) -> Execute:
+    """A new kernel of this very Python in an empty folder, on one thread and without personal settings."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1") | {
         "IPYTHONDIR": folder,
         "ATTRLIB_PROGRESS": "0",
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
     }
+    client = Execute(timeout=None, record_timing=False, shutdown_kernel="immediate")
+    client.log.setLevel("CRITICAL")  # a dead kernel is reported as a note
+    client.km = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     streams = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
-    return {"env": {**os.environ, **threads, **quiet, **variables}, **streams}
+    stack.enter_context(
+        client.setup_kernel(cwd=folder, env=os.environ | variables, cleanup_kc=True, **streams)
+    )
+    return client
 
 
-class Kernel:
-    """One kernel. `run` says what went wrong with a cell, and `lost` whether the kernel went with it."""
+class Kernel(contextlib.ExitStack):
+    """Runs `setup`, then cells in `folder`. After a crash, a new kernel repeats the cells that ended."""
 
-    def __init__(self, manager: KernelManager) -> None:
-        self.manager, self.lost = manager, False
-        self.process = psutil.Process(manager.provisioner.pid)  # type: ignore[union-attr]
-        self.client = manager.blocking_client()
+    def __init__(self, setup: Sequence[str], folder: Path, limit: float, seed: int) -> None:
+        super().__init__()
+        self._setup = [PREAMBLE, *setup, f"__import__('os').chdir({str(folder)!r})"]
+        self._limit, self._seed = limit, seed
+        self._client: Any = None
+        self._ended: list[str] = []
 
-    def run(self, code: str, limit: float) -> str:
-        """Run a cell for at most `limit` processor seconds. The result is empty if all went well."""
-        began, spent = time.monotonic(), self._usage()[0]
-        self.client.execute(code, allow_stdin=False, store_history=False, stop_on_error=False)
-        while (reply := self._reply(0.5)) is None:
-            seconds, memory = self._usage()
-            if not self.manager.is_alive() or memory > MEMORY:
-                self.lost = True
-                return (
-                    f"was stopped for using over {MEMORY >> 30} GiB"
-                    if memory > MEMORY
-                    else "crashed the kernel"
-                )
-            if seconds - spent > limit or time.monotonic() - began > PATIENCE * limit:
-                self.manager.interrupt_kernel()
-                self.lost = self._reply(5) is None
-                return f"was stopped after {limit:g} s: an endless loop, or too slow"
-        if any(each.get("source") == "ask_exit" for each in reply.get("payload", [])):
-            self.lost = True
-            return "was stopped by exit()"
-        if reply["status"] == "ok":
-            return ""
-        message = str(reply.get("evalue", "")).strip().partition("\n")[0][:120]
-        return f"raised {reply.get('ename')}: {message}".removesuffix(": ")
+    def run(self, code: str) -> str:
+        """What went wrong with a cell. It is empty if all went well."""
+        if self._client is None:
+            self._client = executor(self, ATTRLIB_COURSE_SEED=str(self._seed))
+            for step in self._setup:
+                if problem := self._run(step, SLOWEST_IMPORT):
+                    raise ValueError(
+                        f"The assignment's own code {problem}. Run `make install`, and try again."
+                    )
+            for step in self._ended:
+                self._run(step, self._limit)
+                if self._client is None:
+                    return "could not run: an earlier cell failed when it was repeated"
+        if not is_stop(problem := self._run(code, self._limit)):
+            self._ended.append(code)
+        return problem
 
-    def _reply(self, seconds: float) -> dict | None:
+    def _run(self, code: str, limit: float) -> str:
+        cell, self._stop = new_code_cell(code), ""
+        self._client.nb = new_notebook(cells=[cell])
         try:
-            return self.client.get_shell_msg(timeout=seconds)["content"]
-        except queue.Empty:
-            return None
+            run_sync(self._watched)(cell, limit)
+        except DeadKernelError:
+            self.close()
+            self._client = None
+            return self._stop or "crashed the kernel"
+        errors = (f"raised {x.ename}: {x.evalue.strip()}" for x in cell.outputs if x.output_type == "error")
+        return self._stop or next(errors, "").removesuffix(": ")
+
+    async def _watched(self, cell: Any, limit: float) -> None:
+        """nbgrader's own limit goes by the clock, which would let a busy machine take marks away."""
+        manager, began, spent = self._client.km, time.monotonic(), self._usage()[0]
+        running, deadline = asyncio.ensure_future(self._client.async_execute_cell(cell, 0)), float("inf")
+        while not (await asyncio.wait([running], timeout=0.25))[0]:
+            (seconds, memory), now = self._usage(), time.monotonic()
+            if memory > MEMORY or now > deadline:
+                self._stop = self._stop or f"was stopped for using over {MEMORY >> 30} GiB"
+                await manager.provisioner.kill()
+                break
+            if not self._stop and (seconds - spent > limit or now - began > PATIENCE * limit):
+                self._stop, deadline = f"was stopped after {limit:g} s: an endless loop, or too slow", now + 5
+                await manager.interrupt_kernel()
+        await running
 
     def _usage(self) -> tuple[float, int]:
         """Processor seconds and bytes, with those of child processes."""
         try:
-            family = [self.process, *self.process.children(recursive=True)]
+            process = psutil.Process(self._client.km.provisioner.pid)
+            family = [process, *process.children(recursive=True)]
             return sum(sum(p.cpu_times()[:2]) for p in family), sum(p.memory_info().rss for p in family)
         except psutil.Error:
             return 0, 0
-
-
-@contextlib.contextmanager
-def started(seed: int) -> Iterator[Kernel]:
-    """A new kernel in an empty folder."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        manager = KernelManager(kernel_spec_manager=this_python())
-        manager.start_kernel(cwd=folder, **launch_options(folder, ATTRLIB_COURSE_SEED=str(seed)))
-        kernel = Kernel(manager)
-        try:
-            kernel.client.execute(PREAMBLE, reply=True, timeout=SLOWEST_IMPORT)
-            yield kernel
-        finally:
-            kernel.client.stop_channels()
-            manager.shutdown_kernel(now=True)
-
-
-def run_all(setup: list[str], cells: list[str], tests: list[str], limit: float, seed: int) -> list[str]:
-    """Run the set-up, the cells and the tests in order. Say what went wrong with each cell and each test.
-
-    When one of them costs the kernel, a new kernel repeats the cells that ended, and goes on from there.
-    """
-    steps, problems = cells + tests, list[str]()
-    while len(problems) < len(steps):
-        again = [code for code, problem in zip(cells, problems, strict=False) if not is_stop(problem)]
-        with started(seed) as kernel:
-            for code in setup:
-                if problem := kernel.run(code, SLOWEST_IMPORT):
-                    raise ValueError(
-                        f"The assignment's own code {problem}. Run `make install`, and try again."
-                    )
-            for code in again:
-                if not kernel.lost:
-                    kernel.run(code, limit)
-            if kernel.lost:
-                problems.append("could not run: an earlier cell failed when it was repeated")
-            while len(problems) < len(steps) and not kernel.lost:
-                problems.append(kernel.run(steps[len(problems)], limit))
-    return problems
 
 
 def is_stop(problem: str) -> bool:

@@ -2,26 +2,25 @@
 
 import copy
 import re
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import nbformat
-from jupyter_client import AsyncKernelManager
-from nbclient import NotebookClient
 from nbformat import NotebookNode
 from nbgrader.preprocessors import ClearHiddenTests
 
-from book.course.kernel import launch_options, this_python
+from book.course.kernel import executor
 from book.course.sources import Assignment
 
 
 def solution(assignment: Assignment) -> NotebookNode:
     """The worked notebook with its outputs. It must pass the hidden tests, which are then taken out."""
     notebook = copy.deepcopy(assignment.master)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        manager = AsyncKernelManager(kernel_spec_manager=this_python())
-        client = NotebookClient(notebook, manager, record_timing=False, shutdown_kernel="immediate")
-        client.execute(cwd=folder, cleanup_kc=True, **launch_options(folder))
+    with ExitStack() as stack:
+        client = executor(stack)
+        client.nb, client.allow_errors = notebook, False
+        for index, cell in enumerate(notebook.cells):
+            client.execute_cell(cell, index)
     notebook, _ = ClearHiddenTests().preprocess(notebook, {})
     for cell in notebook.cells:
         cell.source = re.sub(r"(?m)^.*(BEGIN|END) SOLUTION.*\n?", "", cell.source).rstrip()

@@ -1,14 +1,17 @@
-"""Separates a student's own code from what was handed out, and names what has happened to the notebook."""
+"""Matches a student's cells with those handed out, and names what has happened to the notebook."""
 
 import re
 from collections import Counter
+
+from nbformat import NotebookNode
 
 from book.course.sources import Assignment, label
 from book.course.submissions import Cell
 
 
 def defines(cell: Cell, function: str) -> bool:
-    return re.search(rf"^(def +{function} *\(|{function} *=)", cell.source, re.MULTILINE) is not None
+    ways = rf"^(def +{function} *\(|{function} *=|from (?!attrlib)\S+ import .*\b{function}\b)"
+    return re.search(ways, cell.source, re.MULTILINE) is not None
 
 
 def identify(cells: list[Cell], assignments: list[Assignment]) -> Assignment | None:
@@ -21,19 +24,25 @@ def identify(cells: list[Cell], assignments: list[Assignment]) -> Assignment | N
     return best if matches(best) else None
 
 
-def own_code(cells: list[Cell], assignment: Assignment) -> dict[int, Cell]:
-    """The code cells that the student wrote or changed, by their place in the notebook, counted from 1.
+def is_copy(cell: Cell, original: NotebookNode) -> bool:
+    """Whether the cell stands for this given cell or check, which its first line names."""
+    return cell.label == label(original) or original.source.partition("\n")[0] in cell.source.splitlines()
 
-    That includes changed checks, since an answer may have been typed into one. An answer that has become a
-    text cell counts too, unless it is the spare copy of a code cell.
+
+def runnable(cells: list[Cell], assignment: Assignment, explore: bool) -> dict[int, Cell]:
+    """The code cells by their place in the notebook, counted from 1, without any answer that is still blank.
+
+    An answer that has become a text cell counts too, unless it is the spare copy of a code cell. Experiments
+    that the student has not changed are there only with `explore`.
     """
-    released = {_text(cell.source) for cell in assignment.student.cells}
+    kinds = ("answer",) if explore else ("answer", "explore")
+    skipped = {_text(cell.source) for cell in assignment.student.cells if cell.id.startswith(kinds)}
     live = {cell.label for cell in cells if cell.is_code}
     return {
         place: cell
         for place, cell in enumerate(cells, 1)
         if (cell.is_code or (cell.label.startswith("answer-") and cell.label not in live))
-        and _text(cell.source) not in released
+        and _text(cell.source) not in skipped
     }
 
 
@@ -51,12 +60,14 @@ def notes(cells: list[Cell], assignment: Assignment) -> list[str]:
         name = label(original)
         if not name or original.cell_type != "code":
             continue
-        heading = original.source.partition("\n")[0]
         copies = [
             cell
             for cell in cells
-            if cell.label == name
-            or (defines(cell, functions[name]) if name in functions else heading in cell.source.splitlines())
+            if (
+                cell.label == name or defines(cell, functions[name])
+                if name in functions
+                else is_copy(cell, original)
+            )
         ]
         if not counts[name]:
             found["lost metadata" if copies else "missing cell"].append(name)

@@ -2,15 +2,18 @@
 
 import json
 import re
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 LARGEST = 50_000_000  # bytes
+UNREADABLE = ValueError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error
 
 
 class Cell(NamedTuple):
@@ -25,12 +28,26 @@ class Submission:
     """All that one student handed in."""
 
     student: str
+    path: Path
     is_loose: bool
     """Whether it is a bare notebook. Its author's other assignments would be files with other names."""
     notebooks: dict[str, list[Cell]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     """The files that are not notebooks."""
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Path]:
+        """A folder with a copy of every file, since a notebook may import or read the others."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+            folder, room = Path(temporary).resolve(), 10 * LARGEST
+            for name, file in _files(self.path, self.path.name, []):
+                with suppress(*UNREADABLE):
+                    if (copy := (folder / name).resolve()).is_relative_to(folder):
+                        copy.parent.mkdir(parents=True, exist_ok=True)
+                        if len(content := _start(file)) <= min(LARGEST, room):
+                            room -= copy.write_bytes(content)
+            yield folder
 
 
 def find(folder: Path) -> list[Submission]:
@@ -43,8 +60,13 @@ def find(folder: Path) -> list[Submission]:
     for entry in _visible(folder):
         is_loose = entry.is_file() and not entry.name.lower().endswith(".zip")
         student = entry.name if entry.is_dir() else re.sub(r"(?i)(\.ipynb)?\.[^.]*$", "", entry.name)
-        found.append(Submission(student, is_loose))
-        _collect(entry, entry.name, found[-1])
+        found.append(submission := Submission(student, entry, is_loose))
+        for name, file in _files(entry, entry.name, submission.problems):
+            if ".ipynb" in file.name.lower() or name.lower().endswith(".json"):  # as browsers rename it
+                with _noting(name, submission.problems):
+                    submission.notebooks[name] = read(_start(file))
+            else:
+                submission.others.append(name)
     return found
 
 
@@ -54,21 +76,30 @@ def _visible(folder: Traversable) -> Iterator[Traversable]:
     return (entry for entry in entries if not entry.name.startswith((".", "__MACOSX")))
 
 
-def _collect(entry: Traversable, name: str, submission: Submission) -> None:
-    try:
+def _files(entry: Traversable, name: str, problems: list[str]) -> Iterator[tuple[str, Traversable]]:
+    """Each file in a folder or a zip file, at any depth, with its name."""
+    with _noting(name, problems):
         if isinstance(entry, Path) and entry.is_file() and name.lower().endswith(".zip"):
             with zipfile.ZipFile(entry) as archive:
-                _collect(zipfile.Path(archive), name, submission)
+                yield from _files(zipfile.Path(archive), name, problems)
         elif entry.is_dir():
             for child in _visible(entry):
-                _collect(child, f"{name}/{child.name}", submission)
-        elif ".ipynb" in entry.name.lower() or entry.name.lower().endswith(".json"):  # as browsers rename it
-            with entry.open("rb") as file:
-                submission.notebooks[name] = read(file.read(LARGEST + 1))
+                yield from _files(child, f"{name}/{child.name}", problems)
         else:
-            submission.others.append(name)
-    except (ValueError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        submission.problems.append(f"unreadable file {name}: {error}")
+            yield name, entry
+
+
+@contextmanager
+def _noting(name: str, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UNREADABLE as error:
+        problems.append(f"unreadable file {name}: {error}")
+
+
+def _start(file: Traversable) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(LARGEST + 1)
 
 
 def read(content: bytes) -> list[Cell]:

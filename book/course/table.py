@@ -28,7 +28,7 @@ def write(results: Iterable[Result], path: Path, questions: int, seed: int) -> N
             row: dict[str, str | int] = {
                 "student": as_text(result.student),
                 "notes": "; ".join(result.notes),
-                "failures": "; ".join(result.failures),
+                "failures": "\n".join(result.failures),
                 "file": as_text(result.file),
                 "seed": seed,
             }

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+import shutil
 import zipfile
 
 import pytest
@@ -37,6 +39,49 @@ def test_duplicated_moved_and_edited_cells_are_named_and_cost_nothing(tmp_path):
     assert (
         row["notes"] == "duplicated cell: answer-1, check-2, answer-3; missing cell: check-5; edited: given-2"
     )
+
+
+def test_a_notebook_is_graded_as_its_student_ran_it(tmp_path):
+    inbox, (first, *_) = tmp_path / "inbox", FIRST.cells("answer")
+    work = {name: answered(FIRST) for name in ("leftover", "explorer", "reset", "tidy", "helpers")}
+    cell(work["leftover"], "answer-2").source = "print(G.shape)\n" + cell(work["leftover"], "answer-2").source
+    cells = work["explorer"].cells
+    explore = cell(work["explorer"], "explore-1")
+    made = re.search(r"(?m)^(\w+) = ", explore.source)[1]
+    later = next(each for each in cells[cells.index(explore) :] if each.id.startswith("answer"))
+    later.source = f"{made}\n{later.source}"
+    work["reset"].cells.insert(0, new_code_cell("%reset -f"))
+    work["tidy"].cells += [new_code_cell("%reset -f"), new_code_cell("exit()")]
+    cell(work["helpers"], "answer-1").source = "from helpers import ridge_fit"
+    for name, notebook in work.items():
+        save(inbox / name / "week 1" / "work.ipynb", notebook)
+    (inbox / "helpers" / "week 1" / "helpers.py").write_text(f"import numpy as np\n{first.source}")
+    shutil.make_archive(inbox / "zipped", "zip", inbox / "helpers")
+    handed_in = set(inbox.rglob("*"))
+    assert {row["student"]: (row["marks"], row["notes"]) for row in grade(inbox)} == dict.fromkeys(
+        [*work, "zipped"], ("100", "")
+    )
+    assert set(inbox.rglob("*")) == handed_in
+
+
+def test_feedback_names_the_cause(tmp_path):
+    work = answered(FIRST)
+    cell(work, "answer-1").source += "\nif True print(1)"
+    cell(work, "answer-3").source = cell(work, "answer-3").source.replace("h = w * ", "h = ")
+    # This one passes the visible check, whose runs are short.
+    cell(work, "answer-7").source += (
+        "\nright = forecast_gradient\n"
+        "def forecast_gradient(Theta, *rest): return right(Theta, *rest) + (len(Theta[0]) > 2)"
+    )
+    row = graded(tmp_path, work)
+    failures = dict(line.split(" ", 1) for line in row["failures"].splitlines())
+    assert re.match(r"has a syntax error in cell \d+: invalid syntax \(line 7\)", failures["q1"])
+    assert failures["q2"].endswith("inherits the failure of an earlier answer (q1)")
+    assert failures["q4"] == failures["q2"]
+    assert re.match(
+        r"failed: Entry \[3, 1\] .* Got array.* Expected array.* Input: exact_steps\(array", failures["q3"]
+    )
+    assert re.search(r"Got array.* Expected array.* Input: forecast_gradient\(array", failures["q7"])
 
 
 def test_lost_metadata_is_named_and_costs_nothing(tmp_path):
@@ -77,22 +122,23 @@ def test_an_endless_loop_is_named_and_costs_only_its_question(tmp_path):
     ("code", "problem"),
     [
         ("import os; os._exit(1)", "crashed the kernel"),
-        ("exit()", "was stopped by exit()"),
         ("import time\nwhile True:\n    try: time.sleep(9)\n    except: pass", "an endless loop"),
         ("import time; hoard = b'x' * 300_000_000; time.sleep(60)", "was stopped for using over"),
     ],
 )
-def test_a_lost_kernel_is_replaced(code, problem, monkeypatch):
+def test_a_lost_kernel_is_replaced(code, problem, monkeypatch, tmp_path):
     monkeypatch.setattr(kernel, "MEMORY", 250_000_000)
     limit = 0.4 if "while" in code else 20
-    before, fatal, after = kernel.run_all(["a = 1"], ["b = 2", code], ["assert a + b == 3"], limit, 0)
+    with kernel.Kernel(["a = 1"], tmp_path, limit, 0) as running:
+        before, fatal, after = map(running.run, ["b = 2", code, "assert a + b == 3"])
     assert problem in fatal and before == after == ""
 
 
 def test_a_cell_cannot_install_packages_by_accident(tmp_path):
     trace = tmp_path / "trace"
     cells = [f'!echo ran > "{trace}"', f'%pip --version > "{trace}"']
-    assert kernel.run_all([], cells, [], 30, 0) == ["", ""] and not trace.exists()
+    with kernel.Kernel([], tmp_path, 30, 0) as running:
+        assert [*map(running.run, cells)] == ["", ""] and not trace.exists()
 
 
 def test_files_are_found_by_their_content_and_faults_are_named(tmp_path):
@@ -173,5 +219,5 @@ def test_any_json_is_read_or_refused(cells):
     except ValueError as error:
         assert "not a notebook" in str(error)
     else:
-        assert set(repair.own_code(read, FIRST)) <= set(range(1, len(read) + 1))
+        assert set(repair.runnable(read, FIRST, True)) <= set(range(1, len(read) + 1))
         assert "missing cell" in "".join(repair.notes(read, FIRST))

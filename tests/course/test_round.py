@@ -74,7 +74,7 @@ def test_only_a_students_own_right_answers_earn_marks(name, tmp_path):
     assert rows["solution"]["notes"] == rows["solution"]["failures"] == rows["blank"]["notes"] == ""
     assert rows["blank"]["failures"].count("is unfinished") == len(assignment.functions)
     for number in borrowed:
-        assert re.search(rf"q{number} [^;]*off limits", rows["library"]["failures"])
+        assert re.search(rf"q{number} .*off limits", rows["library"]["failures"])
 
 
 @pytest.mark.filterwarnings("ignore::sqlalchemy.exc.SAWarning")
