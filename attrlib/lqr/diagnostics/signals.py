@@ -125,8 +125,11 @@ def _at_rest(rows: Array, j: int, at: np.ndarray, span: Array, n: int) -> bool:
         return bool(((change == 0) & (span > 0))[n:].any())
     if at[-1] == len(at) - 1:  # it had not yet set off
         return True
-    near, steps = rows[max(0, at[0] - len(at)) : at[-1] + len(at), j], np.abs(np.diff(rows[:, j]))
-    return np.nanmax(near) - np.nanmin(near) < UNUSUAL * steps[steps > 0].min(initial=np.inf)  # it crept
+    # A signal that rests creeps in and out. A frozen one leaps if it thaws, and a saturated one turns back.
+    x, steps = rows[:, j], np.abs(np.diff(rows[:, j]))
+    margin = 1 if at[-1] + 2 < len(x) and np.nanmin(x) < x[at[0]] < np.nanmax(x) else len(at)
+    near = x[max(0, at[0] - margin) : at[-1] + 2 + margin]
+    return np.nanmax(near) - np.nanmin(near) < UNUSUAL * steps[steps > 0].min(initial=np.inf)
 
 
 def _stuck(data: Trajectories, sizes: _Sizes, moving: Mask) -> list[Fault]:
