@@ -127,7 +127,7 @@ def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findi
     floor, tested = rounding(model), sound & (moving.sum() >= MIN_RUNS)
     residual, chance = held_out.residuals(model, core, voters, floor)
     flagged = (
-        tested & stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), voters) & _beyond_resolution(model)
+        tested & stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), voters, 3) & _beyond_resolution(model)
     )
     # A faulty run spoils the forecasts of the rest. So do without the worst quarter, then readmit the sound.
     core = voters & ~(tested & stands_out(residual, RAISED, voters))

@@ -1,5 +1,6 @@
 """From logs to the model that can be trusted: what is left out, which form is chosen, and the verdict."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from attrlib.lqr.data import Array, Mask, Trajectories
 from attrlib.lqr.diagnostics import choice, signals
 from attrlib.lqr.diagnostics.choice import Candidate
 from attrlib.lqr.diagnostics.forecast import Predictor
-from attrlib.lqr.diagnostics.screen import CURVED, ROUGH, forecasts, one_step, screen
+from attrlib.lqr.diagnostics.held_out import MIN_RUNS
+from attrlib.lqr.diagnostics.screen import CURVED, RESIDUAL_LIMIT, ROUGH, forecasts, one_step, screen
 from attrlib.lqr.diagnostics.signals import Fault
 from attrlib.lqr.fit import Unidentifiable, fit
 from attrlib.lqr.model import Model
@@ -77,14 +79,17 @@ def sift(
         plain = [fault for fault in plain if not fault.whole]
     data, evident = signals.mended(logs, plain), _marked(logs, plain)
     form = _form(data, ~evident, None, None)
-    for _ in range(2):  # again if the faults had swayed the choice
-        found = screen(form.data, form.everyone, ~evident, moving)
-        broken = evident | _marked(logs, found.faults)
-        if (form.used != broken).all():
-            break
-        before, form = form, _form(data, ~broken, None, None)
-        if before.tried[0][:2] == form.tried[0][:2] and before.D.any() == form.D.any():
-            break
+    found = screen(form.data, form.everyone, ~evident, moving)
+    # A fault can sway the choice towards a model that hides it. So choose again without the likely ones.
+    worst = found.residual == found.residual[~evident].max(initial=RESIDUAL_LIMIT)
+    doubted = (_marked(logs, found.faults) | worst) & ~evident
+    if doubted.any() and (~evident).sum() >= MIN_RUNS:
+        with suppress(Unidentifiable):
+            before, form = form, _form(data, ~evident & ~doubted, None, None)
+            if before.tried[0][:2] != form.tried[0][:2] or before.D.any() != form.D.any():
+                found = screen(form.data, form.everyone, ~evident, moving)
+    if (form.used == (broken := evident | _marked(logs, found.faults))).any():
+        form = _form(data, ~broken, None, None)
     # A repair says more than the symptoms that it removes.
     explained = _marked(logs, found.faults) & evident
     faults = sorted(
