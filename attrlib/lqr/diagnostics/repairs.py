@@ -1,7 +1,7 @@
 """Why a run is badly forecast: the simple repair of its log that helps most."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ def _rescaled(a: float, b: float) -> str:
 def _repairs(
     data: Trajectories, k: int, predictor: Predictor, steps: int, usual: Array, spread: Array
 ) -> Iterator[Repair]:
-    """Run k as logged, and then rescaled, with two columns swapped, and with its inputs shifted in time.
+    """Run k as logged, and then with its inputs shifted in time, rescaled, and with two columns swapped.
 
     ``usual`` is each state's usual mean square error over ``steps``, and ``spread`` each column's deviation.
     """
@@ -61,6 +61,12 @@ def _repairs(
     local = np.nan_to_num(forecast.mean_square(base[:, worst[0]], 0))
     bad = at[past:, local >= local.max() / 4]
     yield Repair(Fault(k, worst[:1], bad.min(), bad.max(), UNEXPLAINED), size(base), 1)
+
+    shifts = [s for count in SHIFTS if count < max(2, len(rows) / 4) for s in (count, -count)]
+    tables = [np.hstack([logged[:, :n], rows[(at + s).clip(0, len(rows) - 2)].mT[:, n:]]) for s in shifts]
+    s, left = min(zip(shifts, errors(*tables), strict=True), key=lambda pair: size(pair[1]))
+    when = f"{abs(s)} step{'s' * (abs(s) > 1)} {'late' if s > 0 else 'early'}"
+    yield repair(inputs, f"logged about {when} (a shifted clock)", left)
 
     singles = [*range(n, min(rows.shape[1], n + 8)), *sorted(worst)]
     for group in [*([j] for j in singles), *(g for g in (inputs, list(range(n))) if g[1:])]:
@@ -91,11 +97,11 @@ def _repairs(
         table = logged.copy()
         table[:, [i, j]] = logged[:, [j, i]]
         yield repair([i, j], "swapped (crossed wires, or columns in another order)", errors(table)[0])
-    shifts = [s for count in SHIFTS if count < max(2, len(rows) / 4) for s in (count, -count)]
-    tables = [np.hstack([logged[:, :n], rows[(at + s).clip(0, len(rows) - 2)].mT[:, n:]]) for s in shifts]
-    for s, left in zip(shifts, errors(*tables), strict=True):
-        when = f"{abs(s)} step{'s' * (abs(s) > 1)} {'late' if s > 0 else 'early'}"
-        yield repair(inputs, f"logged about {when} (a shifted clock)", left)
+
+
+def retimed(data: Trajectories, k: int, predictor: Predictor, usual: Array) -> Repair:
+    """The shift of run k's inputs in time that most lowers its one-step error."""
+    return next(islice(_repairs(data, k, predictor, 1, usual, usual), 1, None))
 
 
 def diagnose(

@@ -10,8 +10,8 @@ from attrlib.lqr.diagnostics import forecast, held_out
 from attrlib.lqr.diagnostics.curvature import explain
 from attrlib.lqr.diagnostics.forecast import Predictor
 from attrlib.lqr.diagnostics.held_out import MIN_RUNS, RAISED, rounding, stands_out
-from attrlib.lqr.diagnostics.repairs import UNEXPLAINED, diagnose
-from attrlib.lqr.diagnostics.signals import FAR, Fault, standard
+from attrlib.lqr.diagnostics.repairs import UNEXPLAINED, diagnose, retimed
+from attrlib.lqr.diagnostics.signals import FAR, UNUSUAL, Fault, standard
 from attrlib.lqr.fit import fit
 from attrlib.lqr.model import Model
 
@@ -24,7 +24,7 @@ class Forecasts(NamedTuple):
     """Each run as the others forecast it, with its mean square error in each state.
 
     That is taken over all steps (``squares``) and at the ``last``. ``usual`` and ``first`` are the median
-    run's, over all steps and at the first.
+    run's, over all steps and at the first. ``doubt`` is that of `held_out.predictors`.
     """
 
     predictor: Predictor
@@ -34,6 +34,11 @@ class Forecasts(NamedTuple):
     first: Array
     usual: Array
     drift: Array
+    doubt: Array
+
+    def of(self, run: int) -> Predictor:
+        """The model that the other runs give."""
+        return Predictor(self.predictor.taps, self.predictor.theta[run])
 
 
 class Errors(NamedTuple):
@@ -61,9 +66,8 @@ def forecasts(data: Trajectories, model: Model, core: Mask, voters: Mask) -> For
     )
     # An error in the coefficients builds up over a forecast. It is allowed for where the others are unsure.
     drift = np.sqrt((squares / usual).max(axis=1) / (1 + horizon * doubt))
-    return Forecasts(
-        predictor, horizon, squares, last, first, usual, drift / max(np.median(drift[known]), 0.3)
-    )
+    drift /= max(np.median(drift[known]), 0.3)
+    return Forecasts(predictor, horizon, squares, last, first, usual, drift, doubt)
 
 
 def one_step(data: Trajectories, model: Model, predictor: Predictor, trusted: Mask) -> Errors:
@@ -99,6 +103,18 @@ def _beyond_resolution(model: Model) -> Mask:
     return (squares / model.counts.clip(1)[:, None] / digit**2).max(axis=1) > 1
 
 
+def _late(data: Trajectories, ahead: Forecasts, score: Array) -> list[Fault]:
+    """A slow plant hides a shifted clock among its usual errors. So try the five runs that score worst."""
+    runs = [k for k in np.argsort(-score)[:5].tolist() if score[k]]
+    repairs = [retimed(data, k, ahead.of(k), ahead.first) for k in runs]
+    if len(repairs) < 3:
+        return []
+    excess = np.array([repair.gain for repair in repairs]) ** 2 - 1
+    k = runs[best := excess.argmax()]
+    chance = FAR * ahead.doubt[k] + 30 / len(data.inputs[k])
+    return [repairs[best].fault] if excess[best] > max(0.15, chance, UNUSUAL * np.median(excess)) else []
+
+
 class Findings(NamedTuple):
     """What the model makes of each run.
 
@@ -127,7 +143,9 @@ def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findi
     floor, tested = rounding(model), sound & (moving.sum() >= MIN_RUNS)
     residual, chance = held_out.residuals(model, core, voters, floor)
     flagged = (
-        tested & stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), voters, 3) & _beyond_resolution(model)
+        tested
+        & stands_out(residual, np.maximum(RESIDUAL_LIMIT, chance), voters, 3)
+        & _beyond_resolution(model)
     )
     # A faulty run spoils the forecasts of the rest. So do without the worst quarter, then readmit the sound.
     core = voters & ~(tested & stands_out(residual, RAISED, voters))
@@ -153,11 +171,12 @@ def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findi
     faults = []
     for rank, k in enumerate(sorted(np.flatnonzero(doubted).tolist(), key=lambda k: -drift[k])):
         if rank < MAX_REPAIRS and drift[k]:
-            own = Predictor(ahead.predictor.taps, ahead.predictor.theta[k])
-            fault, repaired = diagnose(data, k, own, steps, usual, spread, accused[k], sound[k])
+            fault, repaired = diagnose(data, k, ahead.of(k), steps, usual, spread, accused[k], sound[k])
         else:
             worst = int(np.nan_to_num(ahead.squares[k] / ahead.usual).argmax())
             fault, repaired = Fault(k, [worst], 0, len(data.inputs[k]), UNEXPLAINED), False
         if accused[k] or repaired:
             faults.append(fault)
+    if not wrong:
+        faults += _late(data, ahead, np.where(tested & ~doubted, residual * drift.clip(1), 0))
     return Findings(faults, residual, ahead, sample, core, nonlinear, bool(uneven))
