@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 from attrlib import lqr
 from attrlib.experiments import lqr_audit
+from attrlib.lqr.diagnostics import signals
 from attrlib.lqr.plants import two_link_arm
 
 
@@ -115,3 +116,24 @@ def test_a_forecast_follows_a_sound_run_and_not_a_frozen_one():
     audit = lqr.examine(spoiled(heater(), lambda x, u: x[:, 0].fill(20)))
     sound, frozen = (np.nanmax(abs(audit.forecast(k) - audit.data.states[k])) for k in (0, 3))
     assert sound < 1 < 5 < frozen
+
+
+def test_a_clock_that_is_shifted_by_less_than_the_drift_shows():
+    rng = np.random.default_rng(0)
+    u = np.sin(np.arange(600) / rng.uniform(5, 9, (8, 1)))
+    y = lfilter([0, 0.02], [1, -0.99], u + rng.normal(0, 0.3, (8, 1)) + rng.normal(0, 0.5, u.shape))
+    assert lqr.examine(lqr.Trajectories(list(y), list(u[:, :-1]))).faults.empty
+    u[3, 4:] = u[3, :-4].copy()
+    audit = lqr.examine(lqr.Trajectories(list(y), list(u[:, :-1])))
+    (fault,) = audit.faults.itertuples()
+    assert fault.run == 3 and "late" in fault.cause
+    assert audit.table.residual[3] < 1.5 and audit.table.drift[3] < 2.5
+
+
+@pytest.mark.parametrize(("leap", "faulty"), [(0, []), (9, [3])])
+def test_a_hold_in_mid_range_is_a_fault_only_if_it_ends_in_a_leap(leap, faulty):
+    rng = np.random.default_rng(0)
+    steps = rng.choice([-3.0, 0, 1, 2, 3], (6, 200))
+    steps[3, 79:121] = [1, *[0] * 40, 1 + leap]
+    faults, _ = signals.inspect(lqr.Trajectories(list(steps.cumsum(axis=1)), list(rng.random((6, 199)))))
+    assert [fault.run for fault in faults] == faulty
