@@ -5,7 +5,6 @@ import threading
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,8 @@ MISSING = r"(?i)[-—–?]*|n/?a|nan|null|none|#(n/a|div/0!|value!|num!|ref!|nam
 #: The commonest of those, which pandas can skip at full speed.
 MISSING_CELLS = ["-", "--", "?", "—", "–", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"]
 _CLOCK = r"(?i)^(?:(?P<hour>\d+):)?(?P<minute>\d+):(?P<second>\d\d(?:\.\d*)?)(?: ?(?P<half>[ap])\.? ?m\.?)?$"
+#: What follows a time's first colon: the marks that may stand there, or what its digits are worth in seconds.
+_FIELDS: list = [[600.0, 60.0], b":", [10.0, 1.0], b".,", *([0.1**i] for i in range(1, 10))]
 _SWITCHES = dict.fromkeys(["True", "TRUE", "true"], "1") | dict.fromkeys(["False", "FALSE", "false"], "0")
 _WARNINGS = threading.Lock()  # files are read on several threads, and the warning filters are global
 
@@ -44,9 +45,7 @@ def settles_mark(cell: str) -> bool:
 
 
 def thousands_in_doubt(values: Array) -> bool:
-    """Whether a column reads like 802 beside 1.538: whole hundreds, and fractions only of three digits, below
-    1,000.
-    """
+    """Whether a column reads like 802 beside 1.538: whole hundreds, and small numbers of three decimals."""
     size = np.abs(values[~np.isnan(values)])
     parts = size[size % 1 > 0]
     if (
@@ -99,23 +98,34 @@ def _clock_seconds(parts: pd.DataFrame, name: str) -> pd.Series:
 def seconds(text: pd.Series, name: str) -> pd.Series:
     """Date-times or clock times, as seconds from the first. NaN where a cell is neither.
 
-    Parsing is slow, so the seconds are cut out as digits, and the rest is parsed only where it changes.
+    Parsing is slow, so the last fields are cut out as digits, and the rest is parsed only where it changes.
     """
-    cells = text.to_numpy(dtype=object, na_value="")
-    with suppress(UnicodeEncodeError):
-        raw = cells.astype("S")
-        at = np.strings.find(raw, b":", np.strings.find(raw, b":") + 1)
-        if 0 < at[0] == at.min() == at.max() < raw.itemsize - 2:
-            chars, total, live = raw.view(np.uint8).reshape(len(raw), -1)[:, at[0] + 1 :], 0.0, np.True_
-            for i, place in enumerate([10, 1, 0, *0.1 ** np.arange(1, 10)][: chars.shape[1]]):
-                digit = chars[:, i] - np.uint8(48)
-                live = live & (digit < 10 if place else (chars[:, i] == 46) | (chars[:, i] == 44))
-                if place:
-                    total, chars[:, i] = total + place * digit * live, chars[:, i] - digit * live
-            new = np.append(True, raw[1:] != raw[:-1])
-            total += _parse_times(pd.Series(raw[new].astype(str)), name).to_numpy()[new.cumsum() - 1]
-            return pd.Series(total - np.fmin.reduce(total), text.index)
-    return _parse_times(text.fillna(""), name)
+    try:
+        raw = np.asarray(text).astype("S")
+    except UnicodeEncodeError:
+        return _parse_times(text.fillna(""), name)
+    colon = np.strings.find(raw, b":")
+    chars, total, live = raw.view(np.uint8), np.zeros(len(raw)), colon > 0
+    # With no date, the minutes must stay, for they tell what kind of clock this is.
+    bare = int(colon[live.argmax()] < 6)
+    at = np.arange(len(raw)) * raw.itemsize + colon + 1 + 2 * bare
+    room = raw.itemsize - colon - 1 - 2 * bare
+    for field in _FIELDS[bare:]:
+        mark = isinstance(field, bytes)
+        found = [chars.take(at + i, mode="clip") for i in range(1 if mark else len(field))]
+        room -= len(found)
+        for char in found:
+            live &= (room >= 0) & ((char == field[0]) | (char == field[-1]) if mark else char - 48 < 10)
+        if not live.any():
+            break
+        for i, char in enumerate(() if mark else found):
+            total += field[i] * ((char - 48) * live)
+            chars[at[live] + i] = 48
+        at += len(found)
+    new = np.append(True, raw[1:] != raw[:-1])
+    rest = pd.Series(raw[new].astype(str)).replace("nan", "")
+    total += _parse_times(rest, name).to_numpy()[new.cumsum() - 1]
+    return pd.Series(total - np.fmin.reduce(total), text.index)
 
 
 def is_dated(cells: pd.Series) -> bool:

@@ -70,9 +70,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def unit(name: str, below: str) -> str:
-    """A column's unit: the cell below its name, or what ends the name in brackets after a slash or, if it is
-    a common one, an underscore.
-    """
+    """A column's unit: the cell below its name, or the end of a name such as T (K), T/K or T_K."""
     suffix = re.search(r"[(\[/]([^(\[]+)$|_(mm|cm|m|deg|rad|rpm|[cfk]|m?[va])$", name.strip(), re.IGNORECASE)
     text = below or (suffix[1] or suffix[2] if suffix else "")
     return re.sub(r"[\s()\[\]°]|(?i:deg_?(?=[cfk]\W*$))", "", unicodedata.normalize("NFKC", text))

@@ -79,9 +79,7 @@ class _Exclusions:
 
 
 class _File(NamedTuple):
-    """A file's name, its names for the states, inputs and disturbances, their units, the notes on it, and its
-    runs.
-    """
+    """One log. ``columns`` has its names for the states, the inputs and the disturbances."""
 
     name: str
     columns: list[list[str]]
@@ -222,8 +220,7 @@ def read_logs(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Trajectories:
-    """Read delimited text or .mat logs. Each file is a run, unless a ``run`` column or ``segment`` divides
-    it.
+    """Read delimited text or .mat logs. Each is a run, unless a ``run`` column or ``segment`` divides it.
 
     Columns are given by name, by glob or by number, from 1. ``disturbances`` are measured inputs that cannot
     be commanded. The input on a row acts from that row until the next. ``dt`` resamples. ``segment`` cuts

@@ -36,14 +36,15 @@ from attrlib.lqr.logs.headers import (
     unit,
 )
 
-HEAD_LINES = 200
+HEAD_LINES, DATE_BYTES = 200, 36
+_is_missing = re.compile(MISSING).fullmatch
 
 
 @dataclass
 class Table:
-    """The chosen columns of a file. ``values`` holds the states, inputs and disturbances, which ``columns``
-    names; ``time`` is in seconds.
+    """The chosen columns of a file.
 
+    ``values`` holds the states, inputs and disturbances, which ``columns`` names. ``time`` is in seconds, and
     ``lines`` gives each row's line number.
     """
 
@@ -89,19 +90,16 @@ class _Body:
     label: list[int]
 
     def numbers(self, wanted: list[int], dated: list[int], mark: str, width: int) -> pd.DataFrame:
-        """The fast path, for a file whose ``wanted`` columns hold plain numbers, or times if they are
-        ``dated``.
-        """
-        types = dict.fromkeys(wanted, float) | dict.fromkeys(dated, object)
-        frame = self._checked(
-            self._load(width, decimal=mark, dtype=types, na_values=dict.fromkeys(wanted, MISSING_CELLS))
-        )
-        for i in dated:
-            frame[i], cells = seconds(frame[i], self.header[i]), frame[i]
-            if cells[frame[i].isna()].notna().any():
-                raise ValueError("some cell is no time")
+        """The fast path, for ``wanted`` columns that hold plain numbers, or times if they are ``dated``."""
+        types = dict.fromkeys(wanted, "float") | dict.fromkeys(dated, f"S{DATE_BYTES}")
+        frame = self._load(width, decimal=mark, dtype=types, na_values=dict.fromkeys(wanted, MISSING_CELLS))
+        for i in dated:  # as bytes, since a Python string for each would double the time
+            cells, frame[i] = frame[i].to_numpy(), seconds(frame[i], self.header[i])
+            unread = (cell.decode() for cell in cells[frame[i].isna()])
+            if cells.view(np.uint8)[DATE_BYTES - 1 :: DATE_BYTES].any() or not all(map(_is_missing, unread)):
+                raise ValueError("some cell is too long, or is no time")
             frame.attrs["dated"] = True
-        return frame
+        return self._checked(frame)
 
     def text(self, wanted: list[int], width: int) -> pd.DataFrame:
         """Every cell as text, without empty rows, comments and repeats of the header."""
@@ -114,7 +112,7 @@ class _Body:
         comments = [
             line
             for line, first, *cells in marked[[0, *wanted]].itertuples()
-            if not re.fullmatch(MISSING, first) and 2 * sum(map(is_numeric, cells)) <= len(cells)
+            if not _is_missing(first) and 2 * sum(map(is_numeric, cells)) <= len(cells)
         ]
         frame = frame[frame[wanted[0]] != self.header[wanted[0]]].drop(comments, errors="ignore")
         return self._checked(frame.mask(frame == "")).fillna("")
@@ -181,7 +179,7 @@ def _read_text(path: Path, layout: Layout) -> tuple[list[str], list[str], pd.Dat
                 "could set off thousands. Name the decimal mark, with --decimal , or --decimal ."
             )
     below = [
-        next((cell for cell in picked(head[top + 1 : start], [i]) if not re.fullmatch(MISSING, cell)), "")
+        next((cell for cell in picked(head[top + 1 : start], [i]) if not _is_missing(cell)), "")
         for i in range(len(header))
     ]
     return header, below, frame

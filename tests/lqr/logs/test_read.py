@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from attrlib import lqr
+from attrlib.lqr.logs import cells, tables
 from attrlib.lqr.logs import read as reading
-from attrlib.lqr.logs import tables
 
 VALUES = np.random.default_rng(0).normal(size=(40, 3)).round(3) * [1000, 1, 1]
 TABLE = pd.DataFrame(
@@ -343,3 +343,18 @@ def test_bad_matlab_files(tmp_path):
 def test_dates_and_spreadsheet_errors_stay_on_the_fast_path(read, monkeypatch, name):
     monkeypatch.delattr(tables._Body, "text")
     assert read(SAVED.get(name, CLEAN.replace(f",{TABLE.T2[30]},", f",{name},"))).dt == 0.5
+
+
+@given(
+    form=st.sampled_from([
+        "{0:%Y-%m-%dT%H:%M:%S.%f}+05:30", "{0:%Y-%m-%d %H:%M:%S.%f}", "{0:%d.%m.%Y %H:%M}", "{0:%H:%M:%S}",
+        "{0.month}/{0.day}/{0.year} {0.hour}:{0:%M:%S}", "{0:%Y/%m/%d} {0.hour}:{0.minute}:{0.second}",
+        "{0:%m/%d/%Y %I:%M:%S %p}",
+    ]),
+    start=st.integers(0, 86_399),
+    step=st.integers(1, 600),
+)  # fmt: skip
+def test_any_spelling_of_a_time_gives_its_seconds(form, start, step):
+    passed = np.arange(30) * step * (1 if "S" in form or "second" in form else 60)
+    times = pd.Timestamp("2024-03-23") + pd.to_timedelta(start + passed, unit="s")
+    np.testing.assert_allclose(cells.seconds(pd.Series(times.map(form.format)), "time"), passed, atol=1e-6)
