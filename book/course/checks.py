@@ -74,7 +74,9 @@ def close(actual: Any, expected: Any, tolerance: float = 1e-3) -> None:
     """Require the same shape, and a relative error within the tolerance."""
     a, e = np.asarray(actual, float), np.asarray(expected, float)
     fault = how_wrong(a, e, tolerance)
-    assert not fault, f"{fault}\nGot {shown_briefly(a)}\nExpected {shown_briefly(e)}{shown_input()}"
+    if fault:
+        both = f"Got {shown_briefly(a)}\nExpected {shown_briefly(e)}"
+        raise AssertionError(f"{fault}\n{both}{shown_input()}")
 
 
 def fresh(trials: int) -> Callable:

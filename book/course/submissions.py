@@ -28,7 +28,7 @@ class Submission:
     """All that one student handed in."""
 
     student: str
-    path: Path
+    path: Traversable
     is_loose: bool
     """Whether it is a bare notebook. Its author's other assignments would be files with other names."""
     notebooks: dict[str, list[Cell]] = field(default_factory=dict)
