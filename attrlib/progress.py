@@ -8,12 +8,31 @@ from collections.abc import Iterable
 from typing import Any
 
 from tqdm import TqdmWarning
+lazy from IPython.display import display
 
 with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # a notebook need not have ipywidgets
     from tqdm.auto import tqdm
 
 DELAY = 2.0  # seconds of work before a bar appears
 _shown: weakref.WeakSet[tqdm] = weakref.WeakSet()
+
+
+class _Bar(tqdm):
+    """In a notebook, tqdm only hides its widget, which a saved notebook shows again as a stuck line."""
+
+    displayed: bool
+    _output: Any = None
+
+    def display(self, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(self, "container") and not self.displayed and kwargs.get("check_delay", True):
+            self._output, self.displayed = display(self.container, display_id=True), True
+        return super().display(*args, **kwargs)
+
+    def close(self) -> None:
+        super().close()
+        if self._output:
+            self._output.update({"text/plain": ""}, raw=True)
+            self._output = None
 
 
 def progress(iterable: Iterable[Any] | None = None, *, total: int | None = None, description: str) -> tqdm:
@@ -26,7 +45,7 @@ def progress(iterable: Iterable[Any] | None = None, *, total: int | None = None,
     nested = any(not bar.disable for bar in _shown)  # closing a bar disables it
     in_worker = multiprocessing.parent_process() is not None
     silent = nested or in_worker or os.environ.get("ATTRLIB_PROGRESS") == "0"
-    bar = tqdm(iterable, total=total, desc=description, delay=DELAY, leave=False, disable=silent or None)
+    bar = _Bar(iterable, total=total, desc=description, delay=DELAY, leave=False, disable=silent or None)
     if not bar.disable:
         _shown.add(bar)
     return bar

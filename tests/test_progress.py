@@ -1,8 +1,11 @@
 import io
 import multiprocessing
 import sys
+import textwrap
 
 import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 from attrlib import progress as module
 from attrlib.progress import progress
@@ -52,3 +55,15 @@ def test_the_book_build_is_silent(shown, monkeypatch):
 def test_workers_are_silent(shown, monkeypatch):
     monkeypatch.setattr(multiprocessing, "parent_process", multiprocessing.current_process)
     assert not shown()
+
+
+def test_a_saved_notebook_keeps_no_bar(monkeypatch):
+    monkeypatch.delenv("ATTRLIB_PROGRESS", raising=False)
+    code = """\
+        from attrlib import progress
+        import time
+        progress.DELAY = 0.01
+        for _ in progress.progress(range(2), description="work"): time.sleep(0.15)
+        with progress.progress(total=9, description="cut short") as bar: time.sleep(0.15); bar.update()"""
+    notebook = NotebookClient(new_notebook(cells=[new_code_cell(textwrap.dedent(code))])).execute()
+    assert [output.data for output in notebook.cells[0].outputs] == [{"text/plain": ""}] * 2

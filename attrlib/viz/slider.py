@@ -116,7 +116,7 @@ class Slider:
         return ipywidgets.VBox([*sliders, picture])
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        return live_or_static(self.widget, self.html(), self._alt)
+        return live_or_static(self.widget, self.html(), f"{self._alt} Run this cell to see it.")
 
     def _image(self, positions: tuple[int, ...], shown: bool = True) -> str:
         pairs = zip(self._labels.items(), positions, strict=True)
