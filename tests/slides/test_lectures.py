@@ -51,7 +51,8 @@ def test_the_keyboard_reaches_every_slide_and_each_is_sound(page, source):
                 page.keyboard.press(key)
                 frames.add(slide.locator("img:visible").get_attribute("src"))
             assert len(frames) > 1, title
-            slide.locator("input").first.click()  # which must not take the next key for itself
+            slide.locator("input").first.click()  # neither click may take the next key for itself
+            slide.locator("label span").first.click()
         page.keyboard.press("ArrowRight")
     assert page.evaluate("Reveal.isLastSlide()")
 
@@ -76,4 +77,8 @@ def test_the_speakers_window_shows_the_notes_and_moves_the_audiences_slider(page
     before = int(slide.locator("input").input_value())
     speaker.keyboard.press("ArrowDown")
     expect(slide.locator("input")).to_have_value(str(before - 1))
+    speaker.frame_locator("#current-slide iframe").locator(f"{SHOWN} input").fill(
+        str(before)
+    )  # as a drag does
+    expect(slide.locator("input")).to_have_value(str(before))
     assert page.problems == []
