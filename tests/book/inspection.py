@@ -34,6 +34,13 @@ CUT_OFF = """() => {
     .filter(node => node.getBoundingClientRect().right > innerWidth + 1 && !inside(node.parentElement))
     .map(node => `${node.tagName} in ${node.closest('section')?.id}`);
 }"""
+# A formula that is wider than a box which hides the rest, though the box itself fits on the page.
+CLIPPED = """() => [...document.querySelectorAll('article .math')].filter(box => {
+  const formula = box.querySelector('mjx-math');
+  const scrolls = node => /auto|scroll/.test(getComputedStyle(node).overflowX);
+  return formula?.getBoundingClientRect().width > box.getBoundingClientRect().width + 1
+    && !scrolls(box) && !scrolls(formula.parentElement);
+}).map(box => box.textContent)"""
 
 
 @functools.cache
@@ -84,6 +91,7 @@ def faults(page, url):
     page.add_style_tag(content="* { transition: none !important }")
     page.set_viewport_size({"width": 360, "height": 700})
     yield from (f"too wide for a phone: {text}" for text in page.evaluate(CUT_OFF))
+    yield from (f"clipped on a phone: {text}" for text in page.evaluate(CLIPPED))
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
         yield "too wide for a phone: the page"
     yield from page.problems

@@ -5,6 +5,7 @@ import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.book.inspection import SITE, broken_links, faults
 
@@ -52,12 +53,35 @@ def test_links_lead_somewhere(name):
     assert list(broken_links(SITE / name)) == []
 
 
-def test_search_finds_a_chapter(page, address):
-    page.goto(f"{address}/search.html?q=riccati")
+@pytest.mark.parametrize(
+    ("query", "first"), [("riccati", "control/lqr"), ("TracIn", "rl/tracin"), ("sgdi", "rl/sgdi")]
+)
+def test_search_finds_the_chapter_first_and_shows_no_tex(page, address, query, first):
+    page.goto(f"{address}/search.html?q={query}")
     page.get_by_text("Search finished").wait_for()
-    assert page.locator("#search-results a[href*='control/lqr.html']").count()
+    assert page.locator("#search-results a").first.get_attribute("href").startswith(f"book/{first}.html")
     page.wait_for_load_state("networkidle")
+    assert "\\" not in page.locator("#search-results").inner_text()
     assert page.problems == []
+
+
+def test_any_part_of_a_solutions_title_opens_that_solution(page):
+    page.goto((SITE / CHAPTER).as_uri())
+    solutions, shown = page.locator(".solution"), page.locator(".solution:not(.toggle-hidden)")
+    for solution, part in zip(solutions.all(), ["a", "button", "a"], strict=False):
+        for count in (1, 0):
+            solution.locator(f"> .admonition-title {part}").first.click()
+            assert shown.count() == shown.and_(solution).count() == count
+    assert solutions.count() > 1 and page.problems == []
+
+
+def test_a_phones_drawer_closes_on_the_chosen_section(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((SITE / CHAPTER).as_uri())
+    page.locator(".secondary-toggle").click()
+    page.locator("dialog[open]").get_by_role("link", name="Exercises").click()
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    expect(page.locator("#exercises > h2")).to_be_in_viewport(timeout=30_000)
 
 
 def test_a_chapter_downloads_as_a_notebook(page, address):
@@ -85,6 +109,11 @@ PLANTED = {
         "slider changes",
     ),
     "slider off by one": ("i === frame", "i === (frame || 1)", "slider shows the wrong frame"),
+    "wide formula": (
+        "</h1>",
+        rf'</h1><p><span class="math" style="overflow:hidden">\({"x+" * 40}x\)</span></p>',
+        "clipped",
+    ),
     "wide table": ("</h1>", "</h1><table style='min-width:900px'><tr><td>wide</table>", "too wide"),
 }
 
