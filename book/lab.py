@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 from jupyterlab.labapp import LabApp
 
@@ -21,7 +22,7 @@ def write_notebooks(folder: Path) -> None:
     with TemporaryDirectory() as out:
         build = [Path(sys.executable).with_name("jupyter-book"), "build", ROOT, "--path-output", out, "-q"]
         subprocess.run(build, env=os.environ | {"ATTRLIB_RUN": "0"}, stdout=subprocess.DEVNULL, check=True)
-        shutil.copytree(Path(out, "_build", "html", "notebooks"), folder)
+        shutil.copytree(Path(out, "_build", "html", "notebooks"), folder, dirs_exist_ok=True)
 
 
 def main() -> None:
@@ -31,12 +32,15 @@ def main() -> None:
     )
     arguments, others = parser.parse_known_args()
     folder = arguments.folder.resolve()
-    if not folder.exists():
+    if not any(folder.rglob("*.ipynb")):
         write_notebooks(folder)
+    else:
+        print(f"Opening the notebooks in {folder}. For new ones, name an empty folder with --folder.")
+    start = f"{folder.name}/contents.ipynb" if (folder / "contents.ipynb").exists() else folder.name
     LabApp.launch_instance(
         [
             f"--LabApp.app_settings_dir={ROOT / 'book' / '_lab'}",
-            f"--LabApp.default_url=/lab/tree/{folder.name}",
+            f"--LabApp.default_url=/lab/tree/{quote(start)}",
             f"--ServerApp.root_dir={folder.parent}",
             *others,
         ]

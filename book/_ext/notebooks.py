@@ -1,5 +1,6 @@
 """Writes each chapter to notebooks/ in the site, as a notebook that needs nothing else of the book."""
 
+import posixpath
 import re
 import tomllib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from urllib.parse import quote
 import nbformat
 from bs4 import BeautifulSoup, Tag
 from docutils import nodes
+from execution import IDLE
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from prose import Prose
 from sphinx.application import Sphinx
@@ -36,6 +38,7 @@ ABOUT = (
     "*A chapter of {book}. Run the cells in order. Numbers in the text may differ a little from one machine "
     "to the next. Solutions are folded and do not run: copy their code into cells to try it.*"
 )
+CONTENTS = "\nThe chapters, in reading order. Open one, and choose *Run All Cells* from the *Run* menu.\n"
 
 
 def site_of(repository: str) -> str:
@@ -58,11 +61,25 @@ def _blocks(parent: Tag) -> Iterator[Tag]:
             yield child
 
 
-def _code(cell: nbformat.NotebookNode) -> nbformat.NotebookNode:
+def _code(cell: nbformat.NotebookNode, shown: Tag | None = None) -> nbformat.NotebookNode:
     if FOLDED.isdisjoint(cell.metadata.get("tags", [])):
         return new_code_cell(cell.source)
-    # JupyterLab shows a folded cell's first line.
-    return new_code_cell(f"# Folded code\n{cell.source}", metadata={"jupyter": {"source_hidden": True}})
+    return new_code_cell(
+        f"# {_purpose(cell, shown)}\n{cell.source}", metadata={"jupyter": {"source_hidden": True}}
+    )
+
+
+def _purpose(cell: nbformat.NotebookNode, shown: Tag | None) -> str:
+    """What folded code does, for its first line, which is all that JupyterLab shows."""
+    if shown and (number := shown.select_one(".caption-number")):
+        return f"Draws {number.text.strip()}"
+    if names := re.findall(r"^(?:def |class )(\w+)", cell.source, re.MULTILINE):
+        return f"Defines {', '.join(names)}"
+    if re.search(r"^(import|from) ", cell.source, re.MULTILINE):
+        return "Imports"
+    if {"hide-input", "remove-input"} & set(cell.metadata.tags):
+        return "Makes the output below"
+    return "Checks what the text says" if "assert " in cell.source else "Computes numbers for the text"
 
 
 def _cells(page: Tag, source: list[nbformat.NotebookNode], prose: Prose) -> Iterator[nbformat.NotebookNode]:
@@ -82,7 +99,7 @@ def _cells(page: Tag, source: list[nbformat.NotebookNode], prose: Prose) -> Iter
             index = int(re.search(r"\bcell-(\d+)", " ".join(classes))[1])
             while unseen and unseen[0] < index:
                 yield _code(source[unseen.pop(0)])
-            yield _code(source[index])
+            yield _code(source[index], block)
             text += map(prose, block.select("figcaption"))
             continue
         if block.name in ("h2", "h3") or "exercise" in classes:
@@ -102,16 +119,37 @@ def _number_cells(app: Sphinx, doctree: nodes.document) -> None:
             node["classes"].append(f"cell-{node['cell_index']}")
 
 
+def _chapters(app: Sphinx) -> list[str]:
+    """The pages that become notebooks, in reading order."""
+    return [
+        name
+        for name in app.env.collect_relations()
+        if name != app.config.root_doc
+        and not name.startswith("book/reference/")
+        and "kernelspec" in app.env.metadata.get(name, {})
+    ]
+
+
+def _write_contents(app: Sphinx, error: Exception | None) -> None:
+    """The page on which book/lab.py opens."""
+    if IDLE and not error:
+        links = [f"- [{app.env.titles[n].astext()}]({n.removeprefix('book/')}.ipynb)" for n in _chapters(app)]
+        text = "\n".join([f"# {app.config.html_title}", CONTENTS, *links])
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        notebook = new_notebook(cells=[new_markdown_cell(text)], metadata={"kernelspec": kernel})
+        nbformat.write(notebook, Path(app.outdir, "notebooks", "contents.ipynb"))
+
+
 def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: object) -> None:
     """Write the notebook of a chapter, and offer it under the chapter's title."""
-    chapter = name != app.config.root_doc and not name.startswith("book/reference/")
-    if not chapter or "kernelspec" not in app.env.metadata.get(name, {}):
+    if name not in (chapters := _chapters(app)):
         return
     repository = app.config.attrlib_repository
     site = site_of(repository)
     source = nbformat.read(Path(app.env.mystnb_config.output_folder, f"{name}.ipynb"), 4)
     images = {copy: Path(app.srcdir, original) for original, copy in app.builder.images.items()}
-    prose = Prose(images, site and f"{site}{name}.html")
+    beside = [posixpath.relpath(other, posixpath.dirname(name)) for other in chapters] if IDLE else []
+    prose = Prose(images, site and f"{site}{name}.html", beside)
     cells = list(_cells(BeautifulSoup(context["body"], "html.parser"), source.cells, prose))
 
     install = INSTALL.format(repository=repository)
@@ -141,3 +179,4 @@ def setup(app: Sphinx) -> None:
     app.add_config_value("attrlib_repository", "", "html")
     app.connect("doctree-read", _number_cells)
     app.connect("html-page-context", _write)
+    app.connect("build-finished", _write_contents)

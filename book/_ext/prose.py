@@ -6,10 +6,12 @@ In a built page, citations, references and the numbers in the prose are already 
 import base64
 import html
 import mimetypes
+from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from bs4 import NavigableString, Tag
+from execution import IDLE
 from markdownify import MarkdownConverter
 
 
@@ -19,11 +21,12 @@ class Prose(MarkdownConverter):
     Args:
         images: The file behind each image's name. Sphinx copies them to the site only after its pages.
         address: Where it is published. Without that, a link to another page becomes its title.
+        beside: The notebooks that lie beside this one, as links from its folder, without their suffix.
     """
 
-    def __init__(self, images: dict[str, Path], address: str) -> None:
+    def __init__(self, images: dict[str, Path], address: str, beside: Collection[str] = ()) -> None:
         super().__init__(heading_style="atx", bullets="-", autolinks=False)
-        self.images, self.address = images, address
+        self.images, self.address, self.beside = images, address, beside
         self.cited: set[str] = set()
 
     def __call__(self, element: Tag) -> str:
@@ -33,7 +36,8 @@ class Prose(MarkdownConverter):
         if "_noformat" in parent_tags:
             return super().process_text(el, parent_tags)
         if el.startswith("{eval}`"):  # left for JupyterLab to evaluate, unless it needs a solution's code
-            return el.removeprefix("{eval}" if el.find_parent(class_="solution") else "")
+            code = el.removeprefix("{eval}").strip("`")
+            return f"`{code}`" if el.find_parent(class_="solution") else f"{{eval}}`str({code})`"
         # Some notebook viewers keep each line break, and a dollar sign would open a formula.
         return super().process_text(el, parent_tags).replace("\n", " ").replace("$", r"\$")
 
@@ -46,6 +50,8 @@ class Prose(MarkdownConverter):
             return text
         if target.scheme:
             return super().convert_a(el, text, parent_tags)
+        if (page := target.path.removesuffix(".html")) in self.beside:
+            return f"[{text}]({page}.ipynb)"
         if target.path and self.address:
             return f"[{text}]({urljoin(self.address, el['href'])})"
         return f"*{text}*" if el.select_one(".doc, .std-doc") else text
@@ -72,14 +78,16 @@ class Prose(MarkdownConverter):
             return f"\n\nOutput:\n\n{text.strip()}\n\n"
         if "attrlib-slider" in classes:
             return "\n\n*Run the code above to see this figure and its sliders.*\n\n"
-        if "admonition" in classes:
+        if "admonition" in classes and el.find(class_="admonition-title", recursive=False):
             title, _, body = text.strip().partition("\n\n")
-            if "solution" in classes or "dropdown" in classes:
-                summary = html.escape(el.select_one(".admonition-title").text.strip())
-                return (
-                    f"\n\n<details>\n<summary>{summary} (click to show)</summary>\n\n{body}\n\n</details>\n\n"
-                )
-            return f"\n\n**{' '.join(title.split())}**\n\n{body}\n\n"
+            title = " ".join(title.split())
+            if "solution" not in classes and "dropdown" not in classes:
+                return f"\n\n**{title}**\n\n{body}\n\n"
+            if IDLE:  # jupyterlab-myst, which book/lab.py has, does not set the maths inside <details>
+                fence = ":" * (3 + body.count("{dropdown}"))
+                return f"\n\n{fence}{{dropdown}} {title}\n{body}\n{fence}\n\n"
+            summary = html.escape(el.select_one(".admonition-title").text.strip())
+            return f"\n\n<details>\n<summary>{summary} (click to show)</summary>\n\n{body}\n\n</details>\n\n"
         return super().convert_div(el, text, parent_tags)
 
     def convert_summary(self, el: Tag, text: str, parent_tags: set[str]) -> str:

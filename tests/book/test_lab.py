@@ -21,7 +21,8 @@ CHAPTER, SLIDERS = "selection/varying", ["horizon", "discard"]
 
 @pytest.fixture
 def lab(tmp_path):
-    """The chapter's address in a JupyterLab that has new notebooks and no user's settings."""
+    """The address of a JupyterLab that was given an empty folder, and has no user's settings."""
+    (tmp_path / "notebooks").mkdir()
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME", "DATA")}
     command = [sys.executable, "book/lab.py", "--folder", tmp_path / "notebooks"]
     command += ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
@@ -33,7 +34,7 @@ def lab(tmp_path):
                 assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start."
                 time.sleep(0.2)
             info = json.loads(next(tmp_path.glob("RUNTIME/jpserver-*.json")).read_bytes())
-            yield f"{info['url']}lab/tree/notebooks/{CHAPTER}.ipynb?token={info['token']}"
+            yield f"{info['url']}?token={info['token']}"
         finally:
             server.terminate()
 
@@ -41,10 +42,12 @@ def lab(tmp_path):
 def test_a_chapter_runs_its_sliders_move_the_figure_and_its_button_trains(page, lab):
     page.set_default_timeout(300_000)
     page.goto(lab)
-    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+    title = parse(SITE / f"book/{CHAPTER}.html").select_one("article h1").text.rstrip("#")
+    page.locator(".jp-Notebook").get_by_role("link", name=title.split()[0]).click()  # on the contents page
     page.get_by_role("heading", name="References").wait_for()  # Run All skips prose that is not yet drawn
+    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_text("Run All Cells", exact=True).click()
+    page.locator("#jp-mainmenu-run").get_by_text("Run All Cells", exact=True).click()
 
     box = page.locator(".widget-vbox")
     for name in SLIDERS:
@@ -68,8 +71,9 @@ def test_a_chapter_runs_its_sliders_move_the_figure_and_its_button_trains(page, 
     assert numbers
     for number in numbers:  # computed just now, and the same as in the built book
         before = re.search(r"[\w\s]*\Z", str(number.previous_sibling or ""))[0]
-        expect(page.locator(".jp-Notebook")).to_contain_text(before + number.text, timeout=60_000)
-    solution = page.locator("details", has_text="Solution to").last
-    expect(solution.locator("p").first).to_be_hidden()
+        expect(page.locator(".jp-Notebook:visible")).to_contain_text(before + number.text, timeout=60_000)
+    expect(page.locator(".jp-Notebook:visible")).not_to_contain_text("np.int64(")
+    solution = page.locator("details", has_text="Solution to").first
+    expect(solution.locator(".katex").first).to_be_hidden()
     solution.locator("summary").click()
-    expect(solution.locator("p").first).to_be_visible()
+    expect(solution.locator(".katex").first).to_be_visible()

@@ -37,6 +37,12 @@ mystnb: {figure: {name: fig-one, caption: A *caption*.}}
 x + 1
 ```
 
+```{prf:proof}
+It is so.
+
+And more.
+```
+
 ```{exercise}
 :label: ex-one
 Explain {numref}`fig-one`.
@@ -76,10 +82,11 @@ def test_a_chapter_becomes_a_plain_notebook_with_links_to_its_repository(small_b
     install, *code = (cell for cell in notebook.cells if cell.cell_type == "code")
     assert 'REPOSITORY = "https://github.com/Owner/name.git"' in install.source
     assert [cell.source.splitlines()[-1] for cell in code] == ["x = 6", "x + 1", "# Your answer"]
-    assert code[1].metadata.jupyter.source_hidden
+    assert code[1].metadata.jupyter.source_hidden and code[1].source.startswith("# Draws Fig. 1\n")
 
     text = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     shown, solution, end = re.split(r"</?details>", text)
+    assert "\n\nProof. It is so.\n\nAnd more." in shown
     assert r"It costs \$5, and $a_1 * b_2$ is 42, by (1), Lovelace [1843] and " in shown
     assert "[Two](https://owner.github.io/name/book/two.html)" in shown
     assert r"a_1 = b \tag{1}" in shown and r"| $\vert a\vert$ | a\_b |" in shown
