@@ -35,6 +35,7 @@ parts:
       - file: book/reference/sb3
       - file: book/reference/training
       - file: book/reference/logs
+      - file: book/reference/audit-rules
       - file: book/reference/cli
       - file: book/reference/api
       - file: book/reference/api-control
