@@ -98,6 +98,17 @@ def _residual(A: Array, loop: Array, Q: Array, P: Array) -> Array:
     return A.mT @ (P @ loop) + Q - P
 
 
+def _rough_riccati(A: Array, B: Array, Q: Array, R: Array) -> Array:
+    """P by SciPy's Schur method or, where that fails, by doubling the horizon of the cost."""
+    with suppress(ValueError):  # it cannot always reorder the many poles at zero that a delay brings
+        return solve_discrete_are(A, B, Q, R)
+    G, P = B @ np.linalg.solve(R, B.T), Q
+    for _ in range(SQUARINGS):
+        step = np.linalg.inv(np.eye(len(A)) + G @ P)
+        A, G, P = A @ step @ A, G + A @ step @ G @ A.T, P + A.T @ P @ step @ A
+    return _symmetric(P)
+
+
 @checked
 def design(A: ArrayLike, B: ArrayLike, Q: ArrayLike, R: ArrayLike) -> Design:
     """Solve ``P = Q + AᵀPA - AᵀPB (R + BᵀPB)⁻¹ BᵀPA`` for the P whose gain makes ``A - B K`` stable.
@@ -112,7 +123,7 @@ def design(A: ArrayLike, B: ArrayLike, Q: ArrayLike, R: ArrayLike) -> Design:
     if not Q.any() and is_stable(A):  # P is zero, which no relative test of convergence would accept
         return Design(0 * B.T, Q)
     with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-        P = solve_discrete_are(A, B, Q, R)
+        P = _rough_riccati(A, B, Q, R)
         for _ in range(3):  # Newton's steps recover the digits that the Schur method loses
             loop = A - B @ _gain(A, B, R, P)
             if not is_stable(loop):

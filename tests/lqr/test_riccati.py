@@ -1,10 +1,13 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import solve_discrete_lyapunov
+from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 from attrlib import lqr
+from attrlib.lqr import riccati
 from attrlib.lqr.plants import S1, random_plant
 from attrlib.lqr.riccati import design_near, is_stable, lyapunov
 
@@ -17,6 +20,14 @@ def test_design_agrees_with_python_control(n, m, radius, seed):
     ours, (K, P, _) = lqr.design(A, plant.B, Q, R), control.dlqr(A, plant.B, (Q + Q.T) / 2, R)
     np.testing.assert_allclose(ours.K, K, rtol=1e-6, atol=1e-8)
     np.testing.assert_allclose(ours.P, P, rtol=1e-6, atol=1e-8)
+
+
+@given(st.integers(1, 5), st.floats(0.2, 1.4), st.integers(0, 99))
+def test_design_does_without_the_schur_method_where_that_fails(n, radius, seed):
+    plant = random_plant(n, 2, seed)
+    problem = plant.A * radius, plant.B, np.eye(n), 0.01 * np.eye(2)
+    with mock.patch.object(riccati, "solve_discrete_are", side_effect=ValueError("Reordering failed")):
+        np.testing.assert_allclose(lqr.design(*problem).P, solve_discrete_are(*problem), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize(
