@@ -15,6 +15,7 @@ from attrlib.lqr.model import Model
 from attrlib.lqr.riccati import is_stable
 
 VARIANTS = 8  # the removals over which the loop's figures are spread
+HEADROOM = 1.1  # no model is exact, so a gain that only just holds one may not hold the plant
 
 
 def idle_inputs(model: Model) -> list[str]:
@@ -70,12 +71,13 @@ def effects(
 
 
 def _stabilises(K: Array, taps: list[tuple[int, int]], rival: Predictor) -> bool:
-    """Whether a gain that reads these taps holds the rival, in a state that is deep enough for both."""
+    """Whether a gain that reads these taps holds the rival with headroom, in a state deep enough for both."""
     outputs, m = rival.theta.shape[-1], len(K)
     deeper = [(j, age) for j, oldest in rival.taps.tolist() for age in range(j >= outputs, oldest + 1)]
     states = [tap for tap in dict.fromkeys([*taps, *deeper]) if tap[0] < outputs + m]
     A, B = rival.matrices(states, m)
-    return bool(is_stable(A - B @ np.pad(K, [(0, 0), (0, len(states) - len(taps))])))
+    feedback = B @ np.pad(K, [(0, 0), (0, len(states) - len(taps))])
+    return bool(is_stable(A - feedback) and is_stable(A - HEADROOM * feedback))
 
 
 def robustness(objective: Objective, form: Form, left: Removals, change: Array) -> tuple[Loop, list[str]]:
@@ -89,5 +91,5 @@ def robustness(objective: Objective, form: Form, left: Removals, change: Array) 
         doubts.append(f"It destabilises the model that is fitted without {form.data.names[shaky[0]]}.")
     own = form.data.taps(data.lags, data.delay)[: data.n]
     if not all(_stabilises(K, own, rival) for rival in form.rivals):
-        doubts.append("It destabilises a model with other lags or another delay, which forecasts as well.")
+        doubts.append("It destabilises, or nearly, a model whose lags and delay forecast as well as any.")
     return analyse(A, B, K, data.outputs, list(data.input_names), data.dt or 1), doubts

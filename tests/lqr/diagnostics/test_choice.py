@@ -8,6 +8,8 @@ from scipy.signal import lfilter
 
 from attrlib import lqr
 from attrlib.experiments import lqr_audit
+from attrlib.lqr.diagnostics import gain
+from attrlib.lqr.diagnostics.forecast import Predictor
 from attrlib.lqr.plants import S1, S2, Plant
 
 
@@ -38,6 +40,13 @@ def test_a_gain_is_not_vouched_for_if_the_data_leave_the_delay_open():
     )
     audit = lqr.examine(lqr.Trajectories(list(y), list(u[:, :-1])), 1, 1e-5)
     assert audit.screening.fits and not audit.fits and "do NOT use its gain" in lqr.findings(audit)["Verdict"]
+
+
+@pytest.mark.parametrize(("K", "holds"), [(0.8, True), (0.95, False), (1.05, False)])
+def test_a_gain_must_hold_a_rival_with_room_to_spare(K, holds):
+    """With y' = y / 2 + u[-1], the poles solve z² - z / 2 + K = 0, and reach the unit circle at K = 1."""
+    rival = Predictor(np.array([(0, 0), (1, 1)]), np.array([[0.5], [1], [0]]))
+    assert gain._stabilises(np.array([[K]]), [(0, 0)], rival) == holds
 
 
 def test_the_smallest_model_is_kept_where_it_is_right():
