@@ -12,7 +12,7 @@ from attrlib import lqr
 from attrlib.experiments.experiment import Experiment
 from attrlib.lqr.plants import Plant
 
-SEEDS = range(1000, 1015)  # the rules were tuned on seeds below 100
+SEEDS = range(2000, 2015)  # the rules were tuned on seeds below 100, and on 1000 to 1014
 RUNS, STEPS, SENSOR_NOISE, PROCESS_NOISE = 8, 300, 0.03, 0.01
 KINDS = [" ".join(words) for words in product(["slow", "fast"], ["stable", "unstable"])]
 INPUT_SCALES = {"input sign": -1, "input in per cent": 100, "input doubled": 2, "input not logged": 0}
@@ -143,7 +143,8 @@ def trials(
         rows.append({
             "fault": fault, "found": suspect[k], "accused": suspect[sound].sum(),
             "sound": sound.sum(), "fits": audit.fits, "gap": gain_gap(audit, right),
-            "gap_without": gain_gap(audit, without), "cause": audit.table.note[k],
+            "gap_without": gain_gap(audit, without), "shift": audit.gain_shift,
+            "cause": audit.table.note[k],
         })  # fmt: skip
     return rows
 
