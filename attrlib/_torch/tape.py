@@ -92,12 +92,14 @@ def _agree(ours: Tensor, theirs: Tensor) -> bool:
 
 
 def _tanh(x: Tensor) -> Tensor:
-    """NumPy's is as accurate as torch's, and five to ten times as fast."""
+    """NumPy's is as accurate as torch's, and with AVX-512 several times as fast."""
     return torch.from_numpy(np.tanh(x.numpy(force=True)))
 
 
 def _suits_numpy(x: Tensor) -> bool:
-    return x.is_cpu and x.is_contiguous() and x.numel() > 1024 and x.dtype in (torch.float32, torch.float64)
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without it, NumPy's float64 is the slower
+    quicker = x.dtype == torch.float32 or (x.dtype == torch.float64 and wide)
+    return quicker and x.is_cpu and x.is_contiguous() and x.numel() > 1024
 
 
 def _quicker(op: Any, args: tuple) -> Callable[[], Tensor] | None:
