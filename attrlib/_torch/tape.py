@@ -9,6 +9,7 @@ constants, unused results and chains of views. It changes speed only, and needs 
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
@@ -31,31 +32,35 @@ _OVERWRITES = dict.fromkeys([*_ARITHMETIC, aten.neg.default, aten.sigmoid.defaul
 )
 
 
-def taped[Function: Callable](function: Function) -> Function:
+def taped[Function: Callable](function: Function, patience: int = 0) -> Function:
     """A faster copy of a pure function of tensors, or of tuples and dicts of them.
 
     It is recorded once for each set of shapes. Tensors that it closes over count as constants, and the
     results carry no autograd history. A function that a tape cannot repeat, such as one that looks at its
-    tensors' values, is simply called.
+    tensors' values, is simply called. So is any other, the first `patience` times that it meets some shapes.
     """
-    return cast(Function, _Taped(function))
+    return cast(Function, _Taped(function, patience))
 
 
 class _Taped:
-    def __init__(self, function: Callable) -> None:
-        self.function = function
+    def __init__(self, function: Callable, patience: int) -> None:
+        self.function, self.patience = function, patience
+        self.calls: Counter[tuple] = Counter()
         self.tapes: dict[tuple, Callable | None] = {}
 
     def __call__(self, *args: Any) -> Any:
         inputs = list(tensors(args))
         key = tuple([(x.shape, x.stride(), x.dtype) for x in inputs])
         if key not in self.tapes:
+            self.calls[key] += 1
+            if self.calls[key] <= self.patience:
+                return self.function(*args)
             self.tapes[key] = _record(self.function, args)
         tape = self.tapes[key]
         return self.function(*args) if tape is None else tape(*inputs)
 
     def __reduce__(self) -> tuple:
-        return _Taped, (self.function,)  # kernels cannot be copied, so a copy records its own
+        return _Taped, (self.function, self.patience)  # kernels cannot be copied, so a copy records its own
 
 
 def _layout(tensor: Tensor) -> tuple:
@@ -92,14 +97,20 @@ def _agree(ours: Tensor, theirs: Tensor) -> bool:
 
 
 def _tanh(x: Tensor) -> Tensor:
-    """NumPy's is as accurate as torch's, and with AVX-512 several times as fast."""
-    return torch.from_numpy(np.tanh(x.numpy(force=True)))
+    """Quicker than torch's. NumPy's is as accurate, but in float64 it is quick only with AVX-512."""
+    values = x.numpy(force=True)
+    if x.dtype == torch.float32 or torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return torch.from_numpy(np.tanh(values))
+    if x.numel() < 2**14:
+        return x.tanh()
+    small = np.flatnonzero(abs(values) < 1e-5)  # where the subtraction loses digits, and tanh x = x
+    result = (x + x).sigmoid_().mul_(2).sub_(1)
+    result.numpy().flat[small] = values.flat[small]
+    return result
 
 
 def _suits_numpy(x: Tensor) -> bool:
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without it, NumPy's float64 is the slower
-    quicker = x.dtype == torch.float32 or (x.dtype == torch.float64 and wide)
-    return quicker and x.is_cpu and x.is_contiguous() and x.numel() > 1024
+    return x.is_cpu and x.is_contiguous() and x.numel() > 1024 and x.dtype in (torch.float32, torch.float64)
 
 
 def _quicker(op: Any, args: tuple) -> Callable[[], Tensor] | None:

@@ -58,7 +58,8 @@ class Replayer:
         """The loss that TracIn scores, if not the run's own."""
         self._minibatches: dict[int, Sequence] = {}
         self._batchable = True
-        self._advance = self.per_step(self.update)
+        # In a short run, a growing stack of replays keeps most sizes for too few steps to repay a tape.
+        self._advance = self.per_step(self.update, patience=4 if self.steps < 100 else 0)
 
     def _reads(self, target: Target, names: set[str]) -> bool:
         """Whether the target can depend on these frozen tensors. One that is of no use is refused."""
@@ -107,12 +108,14 @@ class Replayer:
         """The step's rows of `run.occurrences`."""
         return slice(*self.run.offsets[step : step + 2])
 
-    def per_step(self, function: Callable[[Any, Any, Tensor], Any]) -> Callable[[Any, int, Tensor], Any]:
+    def per_step(
+        self, function: Callable[[Any, Any, Tensor], Any], patience: int = 0
+    ) -> Callable[[Any, int, Tensor], Any]:
         """Turn `function(states, minibatch, weights)` into a fast function of `(states, step, all weights)`.
 
         If the weights have shape (K, occurrences), the states are a stack of K too, and share the minibatch.
         """
-        single, stacked = taped(function), taped(vmap(function, in_dims=(0, None, 0)))
+        single, stacked = taped(function), taped(vmap(function, in_dims=(0, None, 0)), patience)
 
         def at_step(states: Any, step: int, weights: Tensor) -> Any:
             own = weights[..., self.rows(step)].to(self.policy.dtype)

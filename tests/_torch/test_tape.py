@@ -135,9 +135,12 @@ def test_random_numbers_and_writes_to_outside_tensors_happen_on_every_call():
     assert torch.equal(total, before + 1)
 
 
-def test_tanh_keeps_its_relative_precision_near_zero():
-    x = torch.logspace(-12, 1, 4000)
-    torch.testing.assert_close(taped(torch.tanh)(x), x.double().tanh().float(), rtol=5e-7, atol=0)
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 5e-7), (torch.float64, 1e-10)])
+@pytest.mark.parametrize("processor", ["AVX2", "AVX512"])
+def test_tanh_keeps_its_relative_precision_near_zero(dtype, error, processor, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    x = torch.logspace(-20, 3, 10_000, dtype=dtype) * torch.tensor([[1], [-1]])
+    torch.testing.assert_close(taped(torch.tanh)(x), x.double().tanh().to(dtype), rtol=error, atol=0)
 
 
 def test_results_agree_with_the_tape_off(monkeypatch):
