@@ -95,8 +95,8 @@ class Report:
         table, by = self.table, self.by
         judge = "on held-out target data" if self.unseen else "on the same target"
         text = (
-            f"Scored {_many(len(total(self.run, self.scores, by)), by)}, and replayed training without "
-            f"each of {len(table)}, {self.pairs} times, measuring {judge}. "
+            f"Scored {_many(len(total(self.run, self.scores, by)), by)}, and tested {len(table)}: training was "
+            f"replayed {self.pairs} times without each, and measured {judge}. "
         )
         helped, harmed = (table.index[table.confirmed & (sign * table.effect > 0)] for sign in (1, -1))
         if not table.confirmed.any():
@@ -106,7 +106,7 @@ class Report:
             text += f" The most helpful is {self._name(helped[0])}."
         if len(harmed):
             text += f" The most harmful is {self._name(harmed[-1])}."
-        return text
+        return text + " Effects are in the target's units, and not in those of return." * ("return" in table)
 
     def _advice(self) -> str:
         if not self.noise.any(axis=None):
@@ -123,7 +123,7 @@ class Report:
         before, after = repair.table["return"]["nothing"], repair.table.loc[OURS]
         text = (
             f"Replayed without the worst {after.share:.0%} of the records, the policy's mean return on "
-            f"{repair.episodes} fresh episodes went from {_number(before)} to {_number(after['return'])}. "
+            f"{repair.episodes:,} fresh episodes went from {_number(before)} to {_number(after['return'])}. "
         )
         if repair.weights is None:
             return f"{text}That is no clear gain, so no repaired policy is offered."
@@ -135,7 +135,7 @@ class Report:
     def _name(self, index: int) -> str:
         row = self.table.loc[index]
         facts = [f"env {row.env}, up to time step {row.timestep:,}"] if "timestep" in row else []
-        facts += [f"return {_number(row['return'])}"] if pd.notna(row.get("return")) else []
+        facts += [f"return {_return(row)}"] if pd.notna(row.get("return")) else []
         return f"{self.by} {index}" + f" ({', '.join(facts)})" * bool(facts)
 
     def _item(self, row: Any, *names: str) -> Any:
@@ -162,17 +162,29 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _return(row: pd.Series) -> str:
+    """An episode that outlasts the run would otherwise look like a failure."""
+    return _number(row["return"]) + " so far" * (not row.get("finished", True))
+
+
 def _readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as text, narrow enough for a terminal."""
+    """The table as text, narrow enough for a terminal, and with what matters most on the left for a phone."""
+    if "return" in table:
+        table = table.assign(**{"return": table.apply(_return, axis=1)})
     table = table.drop(columns=["env", "finished", "record", "rollout"], errors="ignore")
+    first = [name for name in ("confirmed", "effect", "gain", "low", "high", "score") if name in table]
+    signed = table[first].drop(columns="confirmed", errors="ignore")
+    # One number of decimals for all, so that their sizes can be compared at a glance.
+    decimals = max(0, 2 - int(np.floor(np.log10(signed.abs().max(axis=None) or 1))))
     text = table.astype(object)
     for name, column in table.items():
         if name == "share":
             text[name] = column.map("{:.0%}".format)
         elif name == "confirmed":
             text[name] = column.map({True: "yes", False: "no"})
-        elif "score" in table and name in ("score", "effect", "low", "high"):
-            text[name] = column.map("{:+.1e}".format)
+        elif name in signed:
+            text[name] = column.map((f"{{:+.{decimals}f}}" if decimals <= 6 else "{:+.1e}").format)
         elif column.dtype.kind == "f":
             text[name] = column.map(_number)
-    return text.rename_axis(index=None, columns=table.index.name or "record")
+    order = [*first, *table.columns.drop(first)] if "confirmed" in table else table.columns
+    return text[order].rename_axis(index=None, columns=table.index.name or "record")

@@ -26,7 +26,8 @@ from attrlib.sb3.watching import Watcher
 from attrlib.training.checks import require_count
 
 EVENTS = 100  # the least number of rewards or endings that a default target should hold
-ROUNDS = 4  # the most times that it is collected to reach that
+EPISODES = 300  # the least number of episodes, where the reward varies within them
+ROUNDS = 4  # the most times that it is collected to reach those
 
 
 @checked
@@ -48,7 +49,7 @@ def collect(
         env: A Gymnasium id, an env, a function that makes one, or a `VecEnv`. It is seeded, reset and
             stepped. If it has no normalising statistics, it borrows those of the model's own env.
         steps: The number of records, rounded up to a whole number for each env. By default 16,384, or up
-            to four times that while rewards are rare.
+            to four times that while rewards are rare or episodes are few.
         seed: Decides the resets and the actions.
         refit: Whether the advantages come from a critic fitted to this buffer, which makes them far less
             noisy, or from the model's own. By default it is fitted if there are at least 16,384 records.
@@ -96,11 +97,18 @@ def gather(model: PPO, env: VecEnv, steps: int | None, seed: int) -> tuple[Buffe
             buffer, ended = _rollout(model, env, length, bar.update)
             rounds.append((replace(buffer, envs=buffer.envs + len(rounds) * env.num_envs), ended))
             buffers, ends = zip(*rounds, strict=True)
-            rewards, terminated = np.concatenate([b.rewards for b in buffers]), np.concatenate(ends)
-            # Where every step pays the same, the news is in how episodes end.
-            events = rewards != np.median(rewards) if np.ptp(rewards) or not rewards[0] else terminated
-            if steps or events.sum() >= EVENTS or len(rounds) == ROUNDS:
-                return Buffer.joined(buffers), terminated
+            buffer, terminated = Buffer.joined(buffers), np.concatenate(ends)
+            if steps or len(rounds) == ROUNDS or _enough(buffer, terminated):
+                return buffer, terminated
+
+
+def _enough(buffer: Buffer, terminated: np.ndarray) -> bool:
+    """Whether a buffer holds enough independent news of the reward."""
+    rewards, episodes = buffer.rewards, buffer.dones.sum()
+    # Where every step pays the same, the news is in how episodes end.
+    events = (rewards != np.median(rewards) if np.ptp(rewards) or not rewards[0] else terminated).sum()
+    # The rewards of one episode hang together, so many of them count for little more than one.
+    return bool(episodes >= EPISODES if events > episodes else events >= EVENTS)
 
 
 def _made(source: Any, count: int, kind: Callable) -> Any:

@@ -78,6 +78,11 @@ def explain(
             require_count("steps", steps, least=FOLDS)
         collectors = make(envs_for(steps or TARGET_STEPS))
         first = refit(*gather(twin, collectors, steps, _seed(seed, 0)), model.gamma, model.gae_lambda)
+        if not first.informative and (given or reference not in (-1, len(run.buffers))):
+            raise ValueError(
+                "The reference gives no news of the reward: all its episodes went alike, as when it never "
+                "fails. Leave reference out, so that the policy at the end of the run collects the target."
+            )
         target = influence.Utility(first)
         size = max(len(first), 2 * (steps or TARGET_STEPS))
         second, terminated = gather(twin, collectors, size, _seed(seed, 1))

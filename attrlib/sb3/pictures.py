@@ -8,8 +8,10 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
+lazy import pygame
 
 from attrlib.sb3.envs import layers
+from attrlib.sb3.watching import swapped
 
 # The attributes that put each env into the state that it showed.
 _STATES: dict[str, Callable[[np.ndarray], dict[str, Any]]] = {
@@ -44,4 +46,6 @@ def _draw(kind: type, options: dict[str, Any], observation: np.ndarray) -> np.nd
     env = kind(render_mode="rgb_array", **options)
     env.reset(seed=0)
     vars(env).update(_STATES[kind.__name__](observation.astype(np.float64)))
-    return env.render()
+    # The envs start a display even to draw on an array, which complains where there is no screen.
+    with swapped(pygame.display, "init", lambda: None):
+        return env.render()

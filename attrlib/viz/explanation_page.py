@@ -3,6 +3,7 @@
 import base64
 import io
 from html import escape
+from numbers import Real
 
 import matplotlib as mpl
 import numpy as np
@@ -19,12 +20,12 @@ type Case = tuple[str, pd.DataFrame, dict[int, np.ndarray]]
 TITLE = "What the training data did"
 _WIDTH = 5.6  # inches: narrow enough for its labels to be read on a phone
 # Every rule is scoped, since the page also stands inside notebooks.
-_STYLE = """.attrlib-report{font:16px/1.5 system-ui,sans-serif;max-width:44em;margin:0 auto;padding:.5em 1em;
+_STYLE = """.attrlib-report{font:16px/1.5 system-ui,sans-serif;max-width:46em;margin:0 auto;padding:.5em 1em;
 color:#222;background:#fff;box-sizing:border-box;
 & .heading{font-size:1.15em;font-weight:600;margin:1.2em 0 .3em}& p{margin:.4em 0;color:inherit}
 & img{max-width:100%}& .note{color:#555;font-size:.88em}& .scroll{overflow-x:auto}
 & table{border-collapse:collapse;font-size:.88em;font-variant-numeric:tabular-nums;margin:.4em 0;color:#222}
-& td,& th{padding:.2em .6em;text-align:right;border:0;border-bottom:1px solid #ddd;white-space:nowrap;
+& td,& th{padding:.2em .45em;text-align:right;border:0;border-bottom:1px solid #ddd;white-space:nowrap;
 background:#fff;color:#222}
 & details{border-top:1px solid #ddd;padding:.4em 0}& summary{cursor:pointer}
 & .film{display:grid;grid-template-columns:repeat(auto-fill,minmax(92px,1fr));gap:.5em;text-align:center}
@@ -55,7 +56,10 @@ def section(
             _heading(TITLE, level=1),
             f"<p>{escape(findings)}</p>",
             _table(shortlist),
-            _note("Positive means helpful. A score is an estimate, and an effect is measured by replays."),
+            _note(
+                "Positive means helpful. An effect is measured by replays, with an interval from low to high. "
+                "A score is the estimate that made the shortlist."
+            ),
             _heading("Scores along the training curve"),
             _plot(
                 _curve(units, episodes),
@@ -98,7 +102,10 @@ def _curve(units: pd.DataFrame, episodes: pd.DataFrame) -> Figure:
         helpful = row.effect > 0
         colour, point = COLOURS["helpful" if helpful else "harmful"], (x[index], row.score)
         ax.plot(*point, "^" if helpful else "v", color=colour)
-        ax.annotate(str(index), point, (5, 0), textcoords="offset points", color=colour, size=8, va="center")
+        offset, anchor = ((0, 6), "bottom") if row.score > 0 else ((0, -6), "top")
+        style = {"color": colour, "size": 8, "rotation": 90, "ha": "center", "va": anchor}
+        ax.annotate(str(index), point, offset, textcoords="offset points", **style)
+    ax.margins(y=0.25)
     ax.set(xlabel="time step" if clock == "timestep" else clock, ylabel="score")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.ticklabel_format(axis="x", style="plain")
@@ -127,16 +134,25 @@ def _steps(steps: pd.DataFrame) -> Figure:
 
 
 def _case(title: str, steps: pd.DataFrame, pictures: dict[int, np.ndarray], shown: bool) -> str:
-    body = _plot(_steps(steps), f"{title}: each step's data and score.") if len(steps) > 1 else _table(steps)
+    body = ""
+    if len(steps) > 1 and "reward" in steps and steps.reward.nunique() == 1:
+        body, steps = _note(f"Every step paid {steps.reward.iloc[0]:g}."), steps.drop(columns="reward")
+    body += _plot(_steps(steps), f"{title}: each step's data and score.") if len(steps) > 1 else _table(steps)
     film = "".join(
-        f'<div class="note">{_picture(picture, f"The observation at step {step}.")}step {step}</div>'
+        f'<div class="note">{_picture(picture, f"The observation at step {step}.")}{_caption(steps, step)}</div>'
         for step, picture in pictures.items()
     )
     if film:
         body += f'<div class="film">{film}</div>' + _note(
-            "The steps with the largest scores, of either sign."
+            "The steps with the largest scores, of either sign. One step's score is only a hint."
         )
     return f"<details{' open' * shown}><summary>{escape(title)}</summary>{body}</details>"
+
+
+def _caption(steps: pd.DataFrame, step: int) -> str:
+    action = steps.action.iloc[step] if "action" in steps else None
+    taken = f"<br>action {action:.3g}" if isinstance(action, Real) else ""
+    return f"step {step}{taken}<br>{'helpful' if steps.score.iloc[step] > 0 else 'harmful'}"
 
 
 def _picture(array: np.ndarray, alt: str) -> str:

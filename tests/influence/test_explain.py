@@ -181,6 +181,14 @@ def test_the_page_is_whole_and_shows_each_confirmed_episode(run, tmp_path):
         report.save_html(tmp_path / "missing" / "report.html")
 
 
+def test_an_unfinished_episode_is_not_shown_with_a_whole_return():
+    trainer = ppo.Trainer("CartPole-v1", ppo.Config(n_steps=64, n_epochs=1), seed=0)
+    run = trainer.train(1)
+    report = influence.explain(run, influence.Action(run.buffers[0].observations[0], 0), pairs=2)
+    marked = [int(line.split()[0]) for line in str(report).splitlines() if line.endswith("so far")]
+    assert marked == run.episodes.index[~run.episodes.finished].tolist() != []
+
+
 def test_images_are_their_own_pictures_and_a_trainer_evaluates(named):
     case = named("image")
     report = influence.explain(

@@ -114,9 +114,12 @@ def test_refitting_makes_two_targets_agree(make):
     assert refitted < own / 3
 
 
-def test_a_default_target_grows_while_rewards_are_rare(make, monkeypatch):
+def test_a_default_target_grows_while_rewards_are_rare_or_episodes_are_few(make, monkeypatch):
     monkeypatch.setattr("attrlib.sb3.collecting.TARGET_STEPS", 256)
-    assert len(sb3.collect(make(env=lambda: "Pendulum-v1"), "Pendulum-v1")) == 256
+    for length, rounds in [(3, 1), (8, 2), (200, 4)]:
+        monkeypatch.setattr("attrlib.sb3.collecting.EPISODES", 50)
+        env = gym.make("Pendulum-v1", max_episode_steps=length)
+        assert len(sb3.collect(make(env=lambda: "Pendulum-v1"), env)) == 256 * rounds
     buffer = sb3.collect(make(env=lambda: "FrozenLake-v1"), "FrozenLake-v1")
     assert len(buffer) == 1024 and len(set(buffer.envs)) == 4
 

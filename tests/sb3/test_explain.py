@@ -96,5 +96,8 @@ def test_bad_input_names_its_cause(make):
     with pytest.raises(ValueError, match="no option target"):
         sb3.explain(model, run, target=None)
     stuck = make(env=short("Acrobot-v1"))
-    with pytest.raises(ValueError, match="no news of the reward"):
-        sb3.explain(stuck, sb3.record(stuck, 1), **SMALL)
+    run = sb3.record(stuck, 1)
+    with pytest.raises(ValueError, match="no news of the reward.*Collect more steps"):
+        sb3.explain(stuck, run, **SMALL)
+    with pytest.raises(ValueError, match="no news of the reward.*Leave reference out"):
+        sb3.explain(stuck, run, reference=0, **SMALL)
