@@ -46,7 +46,7 @@ def detect(bug: str, seed: int, tiny: bool = False) -> pd.DataFrame:
         **TINY if tiny else {},
     )
     run = sb3.record(model, ROLLOUTS)
-    target = influence.Utility(sb3.collect(model, ENV, steps=model.n_steps), standardize=False)
+    target = influence.Utility(sb3.collect(model, ENV, steps=256 if tiny else None))
     records = influence.total(run, influence.sgdi(run, target))
     errors = np.concatenate([td_errors(buffer, model.gamma * model.gae_lambda) for buffer in run.buffers])
     # The critic is still catching up, so an error is large or small only beside the others of its rollout.

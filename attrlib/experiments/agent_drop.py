@@ -1,103 +1,66 @@
-"""A natural drop in a Stable-Baselines3 agent's return: is any episode to blame?"""
+"""Natural falls in a Stable-Baselines3 agent's return: how much does each kind of removal win back?"""
 
-from functools import partial
-
-import gymnasium as gym
-import numpy as np
 import pandas as pd
-import torch
 lazy from stable_baselines3 import PPO
 lazy from stable_baselines3.common.env_util import make_vec_env
+lazy from stable_baselines3.common.evaluation import evaluate_policy
 
-from attrlib import influence, ppo
+from attrlib import influence
+from attrlib.experiments.agent_explain import TINY, unless_refused
 from attrlib.experiments.experiment import Experiment
 lazy from attrlib import sb3
 
-ENV, ENVS, STEPS, ROLLOUTS, HORIZON = "CartPole-v1", 4, 128, 70, 20
-EVERY, EVALUATED = 2, 200  # rollouts between evaluations, and episodes in each
-TARGET_STEPS, DRAWS = 8192, 10
-SHARE = 0.05  # of the records: about as many as the longest episode has
+ENV, AGENT, ROLLOUTS = "CartPole-v1", {"learning_rate": 1e-3, "n_steps": 256}, 40
+EVERY, HORIZON = 2, 4  # rollouts between evaluations, and the most that a fall may take
+GLANCE, EVALUATED = 16, 64  # episodes for a point of the curve, and for a verdict
 
 
-def mean_return(
-    policy: torch.nn.Module, weights: dict[str, torch.Tensor], episodes: int = EVALUATED
-) -> float:
-    """Load the weights and play, with the same starts and the same random numbers every time."""
-    policy.load_state_dict(weights)
-    envs, random = gym.make_vec(ENV, episodes), np.random.default_rng(0)
-    states, playing, total = envs.reset(seed=0)[0], np.ones(episodes, bool), 0
-    while playing.any():
-        with torch.no_grad():
-            right = policy.get_distribution(torch.as_tensor(states)).distribution.probs[:, 1].numpy()  # type: ignore[operator]
-        states, rewards, fell, timed_out, _ = envs.step((random.random(episodes) < right).astype(int))
-        total += rewards[playing].sum()
-        playing &= ~(fell | timed_out)
-    return float(total) / episodes
-
-
-def removals(run: ppo.Run, scores: np.ndarray, seed: int) -> list[tuple[str, np.ndarray]]:
-    """Masks of the occurrences to remove: none, each episode, the lowest-scoring records, and random ones."""
-    random, episode = np.random.default_rng(seed), run.occurrences.episode.to_numpy()
-    order = influence.total(run, scores).score.to_numpy().argsort()
-    count = round(SHARE * len(order))
-    return [
-        ("nothing", np.zeros(len(episode), bool)),
-        *(("episode", episode == index) for index in run.episodes.index),
-        ("lowest scores", np.isin(run.record_of, order[:count])),
-        *(("random", np.isin(run.record_of, random.permutation(order)[:count])) for _ in range(DRAWS)),
-    ]
+def steepest_fall(curve: pd.Series, horizon: int) -> tuple[int, int]:
+    """The two rollouts, at most `horizon` apart, between which the return fell most."""
+    pairs = [(good, bad) for good in curve.index for bad in curve.index if 0 < bad - good <= horizon]
+    return max(pairs, key=lambda pair: curve[pair[0]] - curve[pair[1]])
 
 
 def investigate(seed: int, tiny: bool = False) -> pd.DataFrame:
-    """Attribute the largest fall from a peak. `part` tells the rows apart: curve, drop or removal."""
-    steps, epochs, rollouts, evaluated = (16, 2, EVERY, 4) if tiny else (STEPS, 10, ROLLOUTS, EVALUATED)
-    model = PPO("MlpPolicy", make_vec_env(ENV, ENVS), n_steps=steps, n_epochs=epochs, seed=seed, device="cpu")
-    whole, play = sb3.record(model, rollouts), partial(mean_return, model.policy, episodes=evaluated)
-    curve = pd.Series({rollout: play(whole.state_dict(rollout)) for rollout in range(0, rollouts + 1, EVERY)})
-    trough = (curve.cummax() - curve).iloc[1:].idxmax()
-    peak = curve.loc[:trough].idxmax()
-    start = max(0, min(peak, trough - HORIZON))
-    run = whole.window(start, trough - start)
+    """A row for each source of the target: the mean return before the fall, and after each removal."""
+    agent, rollouts = ({"n_steps": 64, "n_epochs": 1}, EVERY) if tiny else (AGENT, ROLLOUTS)
+    model = PPO("MlpPolicy", ENV, seed=seed, device="cpu", **agent)
+    whole = sb3.record(model, rollouts)
 
-    model.policy.load_state_dict(whole.state_dict(peak))
-    fresh = sb3.collect(model, make_vec_env(ENV, ENVS), steps=64 if tiny else TARGET_STEPS)
-    target = influence.Utility(fresh, standardize=False)
-    scores = influence.sgdi(run, target)
-    verdict = influence.check(run, target, scores, removals=32, twins=12, singles=0)
+    def play(weights: dict, episodes: int = EVALUATED, seed: int = 1000) -> float:
+        model.policy.load_state_dict(weights)
+        envs = make_vec_env(ENV, episodes, seed=seed)
+        return evaluate_policy(model, envs, episodes, deterministic=False)[0]  # type: ignore[return-value]
 
-    def utility(weights: dict[str, torch.Tensor]) -> float:
-        policy = run.update.policy
-        return float(target(influence.Probe(policy, policy.flatten(weights), run.buffers[0])))
+    curve = pd.Series({k: play(whole.state_dict(k), GLANCE, 0) for k in range(0, rollouts + 1, EVERY)})
+    good, bad = steepest_fall(curve, HORIZON)
+    run = whole.window(good, bad - good)
 
-    outcomes = []
-    for name, mask in removals(run, scores, seed):
-        weights = influence.replay(run, ~mask)
-        outcome = {"utility": utility(weights), "return": play(weights)}
-        outcomes.append({"removed": name, "share": mask.mean(), "score": scores[mask].sum()} | outcome)
-    drop = {"start": start, "peak": peak, "trough": trough, "lds": verdict.lds, "ceiling": verdict.ceiling}
-    drop |= {"trust": verdict.trust, "utility": utility(whole.state_dict(peak)) - utility(run.state_dict())}
-    parts = {
-        "curve": curve.rename_axis("rollout").reset_index(name="return"),
-        "drop": pd.DataFrame([drop]),
-        "removal": pd.DataFrame(outcomes),
-    }
-    return pd.concat([table.assign(part=name) for name, table in parts.items()])
+    def explain(reference: int) -> pd.DataFrame:
+        report = sb3.explain(model, run, reference=reference, **TINY if tiny else {})
+        assert report.repair is not None
+        harmful = report.table.query("confirmed and effect < 0").index
+        without = influence.replay(run, ~run.occurrences.episode.isin(harmful))
+        row = {"harmful": len(harmful), "harmful episodes": play(without), **report.repair.table["return"]}
+        return pd.DataFrame([row | {"offered": report.repaired is not None}])
+
+    sources = {"last good": 0, "fallen": -1}
+    rows = [unless_refused(explain, reference=k).assign(target=name) for name, k in sources.items()]
+    return pd.concat(rows).assign(
+        good=good, bad=bad, episodes=len(run.episodes), peak=play(run.state_dict(0))
+    )
 
 
 EXPERIMENT = Experiment(
-    cells=[{"seed": 0}],
+    cells=[{"seed": seed} for seed in range(11, 17)],
     run=investigate,
     settings={
         "env": ENV,
-        "n_envs": ENVS,
-        "n_steps": STEPS,
+        "agent": AGENT,
         "rollouts": ROLLOUTS,
-        "horizon": HORIZON,
         "every": EVERY,
-        "evaluated": EVALUATED,
-        "target_steps": TARGET_STEPS,
-        "share": SHARE,
-        "draws": DRAWS,
+        "horizon": HORIZON,
+        "evaluated": (GLANCE, EVALUATED),
     },
     miniature=[{"seed": 0, "tiny": True}],
 )

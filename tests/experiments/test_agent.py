@@ -2,10 +2,8 @@
 
 import gymnasium as gym
 import numpy as np
-import pytest
-import torch
+import pandas as pd
 from stable_baselines3 import PPO
-from stable_baselines3.common.evaluation import evaluate_policy
 
 from attrlib import sb3
 from attrlib.experiments import agent_action, agent_bugs, agent_drop
@@ -39,8 +37,6 @@ def test_td_errors_of_an_env_with_a_bug():
     assert (rewards.nunique() == 1).all() and set(rewards.first()) == {-1, 1}
 
 
-def test_mean_return_agrees_with_sb3():
-    model = PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")
-    weights = model.policy.state_dict() | {"action_net.bias": torch.tensor([0.0, 2.0])}
-    ours = agent_drop.mean_return(model.policy, weights)
-    assert ours == pytest.approx(evaluate_policy(model, model.env, 40, deterministic=False)[0], abs=1.5)
+def test_the_steepest_fall_lies_within_the_horizon():
+    curve = pd.Series([10, 90, 70, 50, 20, 60, 15], index=range(0, 14, 2))
+    assert [agent_drop.steepest_fall(curve, h) for h in (2, 4, 6)] == [(10, 12), (4, 8), (2, 8)]
