@@ -33,6 +33,7 @@ parts:
       - file: book/reference/running
       - file: book/reference/ppo
       - file: book/reference/sb3
+      - file: book/reference/explain
       - file: book/reference/training
       - file: book/reference/logs
       - file: book/reference/audit-rules
