@@ -95,8 +95,8 @@ class Report:
         table, by = self.table, self.by
         judge = "on held-out target data" if self.unseen else "on the same target"
         text = (
-            f"Scored {_many(len(total(self.run, self.scores, by)), by)}, and tested {len(table)}: training was "
-            f"replayed {self.pairs} times without each, and measured {judge}. "
+            f"Scored {_many(len(total(self.run, self.scores, by)), by)}, and tested {len(table)}: training "
+            f"was replayed {self.pairs} times without each, and measured {judge}. "
         )
         helped, harmed = (table.index[table.confirmed & (sign * table.effect > 0)] for sign in (1, -1))
         if not table.confirmed.any():

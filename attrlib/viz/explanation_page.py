@@ -57,8 +57,8 @@ def section(
             f"<p>{escape(findings)}</p>",
             _table(shortlist),
             _note(
-                "Positive means helpful. An effect is measured by replays, with an interval from low to high. "
-                "A score is the estimate that made the shortlist."
+                "Positive means helpful. An effect is measured by replays, with an interval from low to "
+                "high. A score is the estimate that made the shortlist."
             ),
             _heading("Scores along the training curve"),
             _plot(
@@ -139,7 +139,7 @@ def _case(title: str, steps: pd.DataFrame, pictures: dict[int, np.ndarray], show
         body, steps = _note(f"Every step paid {steps.reward.iloc[0]:g}."), steps.drop(columns="reward")
     body += _plot(_steps(steps), f"{title}: each step's data and score.") if len(steps) > 1 else _table(steps)
     film = "".join(
-        f'<div class="note">{_picture(picture, f"The observation at step {step}.")}{_caption(steps, step)}</div>'
+        f'<div class="note">{_picture(picture, f"The state at step {step}.")}{_caption(steps, step)}</div>'
         for step, picture in pictures.items()
     )
     if film:
