@@ -12,7 +12,7 @@ from attrlib import lqr
 from attrlib.experiments.experiment import Experiment
 from attrlib.lqr.plants import Plant
 
-SEEDS = range(2000, 2015)  # the rules were tuned on seeds below 100, and on 1000 to 1014
+SEEDS = range(3000, 3015)  # only seeds below 3000 had a part in making the rules
 RUNS, STEPS, SENSOR_NOISE, PROCESS_NOISE = 8, 300, 0.03, 0.01
 KINDS = [" ".join(words) for words in product(["slow", "fast"], ["stable", "unstable"])]
 INPUT_SCALES = {"input sign": -1, "input in per cent": 100, "input doubled": 2, "input not logged": 0}

@@ -118,8 +118,8 @@ def _late(data: Trajectories, ahead: Forecasts, score: Array) -> list[Fault]:
 class Findings(NamedTuple):
     """What the model makes of each run.
 
-    ``nonlinear`` marks large errors that curvature may account for, and ``uneven`` says that the runs' errors
-    differ by more than chance.
+    ``nonlinear`` marks large errors that curvature may account for, ``uneven`` says that the runs' errors
+    differ by more than chance, and ``rough`` that the median run is badly forecast.
     """
 
     faults: list[Fault]
@@ -129,6 +129,7 @@ class Findings(NamedTuple):
     core: Mask
     nonlinear: Mask
     uneven: bool
+    rough: bool
 
 
 def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findings:
@@ -179,4 +180,4 @@ def screen(data: Trajectories, model: Model, sound: Mask, moving: Mask) -> Findi
             faults.append(fault)
     if not wrong:
         faults += _late(data, ahead, np.where(tested & ~doubted, residual * drift.clip(1), 0))
-    return Findings(faults, residual, ahead, sample, core, nonlinear, bool(uneven))
+    return Findings(faults, residual, ahead, sample, core, nonlinear, bool(uneven), bool(typical > ROUGH))

@@ -78,18 +78,19 @@ def sift(
     if (_marked(logs, plain) | ~moving).all():  # nothing would be left to set the standard
         plain = [fault for fault in plain if not fault.whole]
     data, evident = signals.mended(logs, plain), _marked(logs, plain)
-    form = _form(data, ~evident, None, None)
+    first = form = screened = _form(data, ~evident, None, None)
     found = screen(form.data, form.everyone, ~evident, moving)
     # A fault can sway the choice towards a model that hides it. So choose again without the likely ones.
-    worst = found.residual == found.residual[~evident].max(initial=RESIDUAL_LIMIT)
+    worst = found.residual == found.residual[~evident].max(initial=0 if found.rough else RESIDUAL_LIMIT)
     doubted = (_marked(logs, found.faults) | worst) & ~evident
     if doubted.any() and (~evident).sum() >= MIN_RUNS:
         with suppress(Unidentifiable):
-            before, form = form, _form(data, ~evident & ~doubted, None, None)
-            if before.tried[0][:2] != form.tried[0][:2] or before.D.any() != form.D.any():
-                found = screen(form.data, form.everyone, ~evident, moving)
-    if (form.used == (broken := evident | _marked(logs, found.faults))).any():
-        form = _form(data, ~broken, None, None)
+            form = _form(data, ~evident & ~doubted, None, None)
+            if first.tried[0][:2] != form.tried[0][:2] or first.D.any() != form.D.any():
+                found, screened = screen(form.data, form.everyone, ~evident, moving), form
+    broken = evident | _marked(logs, found.faults)
+    if (form.used == broken).any():
+        form = first if (first.used != broken).all() else _form(data, ~broken, None, None)
     # A repair says more than the symptoms that it removes.
     explained = _marked(logs, found.faults) & evident
     faults = sorted(
@@ -98,11 +99,12 @@ def sift(
     )
 
     used, ahead, sample = ~broken | keep, found.ahead, found.sample
-    if changed := keep.any() or lags is not None or delay is not None:
+    if keep.any() or lags is not None or delay is not None:
         asked = _form(signals.mended(logs, [f for f in plain if not keep[f.run]]), used, lags, delay)
         form = asked._replace(rivals=asked.rivals + form.rivals)
     judges = used & moving & (form.everyone.counts > 0)
-    if changed or broken.any() or (found.core != judges).any():  # the verdict is on the model that is saved
+    # The verdict is on the model that is saved.
+    if form is not screened or broken.any() or (found.core != judges).any():
         ahead = forecasts(form.data, form.everyone, judges, judges)
         sample = one_step(form.data, form.model, ahead.predictor, judges)
     variance = np.diag(form.model.spread[1])[: logs.n]

@@ -137,3 +137,10 @@ def test_a_hold_in_mid_range_is_a_fault_only_if_it_ends_in_a_leap(leap, faulty):
     steps[3, 79:121] = [1, *[0] * 40, 1 + leap]
     faults, _ = signals.inspect(lqr.Trajectories(list(steps.cumsum(axis=1)), list(rng.random((6, 199)))))
     assert [fault.run for fault in faults] == faulty
+
+
+def test_a_fault_cannot_hide_by_swaying_the_choice_to_a_model_that_forecasts_badly():
+    states, inputs = (data := lqr_audit.record("slow unstable", 2003, delay=2)[1]).states, list(data.inputs)
+    inputs[3] = inputs[3] * [1, 2]
+    audit = lqr.examine(lqr.Trajectories(states, inputs))
+    assert audit.fits and audit.faults.run.tolist() == [3]
