@@ -12,7 +12,7 @@ from attrlib import lqr
 from attrlib.experiments.experiment import Experiment
 from attrlib.lqr.plants import Plant
 
-SEEDS = range(3000, 3015)  # only seeds below 3000 had a part in making the rules
+SEEDS = range(4000, 4015)  # the thresholds were tuned on seeds below 4000
 RUNS, STEPS, SENSOR_NOISE, PROCESS_NOISE = 8, 300, 0.03, 0.01
 KINDS = [" ".join(words) for words in product(["slow", "fast"], ["stable", "unstable"])]
 INPUT_SCALES = {"input sign": -1, "input in per cent": 100, "input doubled": 2, "input not logged": 0}

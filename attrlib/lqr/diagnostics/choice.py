@@ -161,6 +161,20 @@ def candidates(data: Trajectories, lags: int | None, delay: int | None) -> list[
     return sorted(tried, key=lambda c: max(c.error, AS_WELL * best))
 
 
+def rivals(data: Trajectories, tried: list[Candidate]) -> list[Predictor]:
+    """The models that a gain for the first candidate must also hold.
+
+    Sensor noise makes an unstable mode look slower than it is, until there are lags enough. So if the most
+    lags are needed, one rival is the best model with three times its rate of growth.
+    """
+    best = min(tried, key=lambda c: c.error)
+    found = [*tried[0].rivals, predictor := best.rivals[0]]
+    if tried[0].lags >= LAGS[-1] and (radius := forecast.radius(data, predictor, *best[:2])) > 1:
+        ages = np.append(predictor.taps[:, 1] + 1, 0)[:, None]
+        found.append(Predictor(predictor.taps, predictor.theta * radius ** (2 * ages)))
+    return found
+
+
 def surprises(data: Trajectories, runs: list[int]) -> Iterator[Array]:
     """The one-step errors, (T, n), of each of these runs, under the best model of the data as they stand."""
     data = without_feedthrough(data, feedthrough(data))

@@ -77,8 +77,13 @@ def unbroken(data: Trajectories) -> int:
     return int(np.median(lengths))
 
 
+def radius(data: Trajectories, predictor: Predictor, lags: int, delay: int) -> float:
+    """The modulus of the predictor's largest pole."""
+    A = predictor.matrices(data.taps(lags, delay)[: data.n * (lags + 1) + data.m * (lags + delay)], data.m)[0]
+    return np.abs(np.linalg.eigvals(A)).max()
+
+
 def horizon(data: Trajectories, predictor: Predictor, lags: int, delay: int) -> int:
     """A third of an `unbroken` stretch, at most 100 steps, and so short that errors at most triple."""
-    A = predictor.matrices(data.taps(lags, delay)[: data.n * (lags + 1) + data.m * (lags + delay)], data.m)[0]
-    growth = np.log(max(np.abs(np.linalg.eigvals(A)).max(), 1.001))
+    growth = np.log(max(radius(data, predictor, lags, delay), 1.001))
     return int(max(1, min(unbroken(data) / 3, MAX_HORIZON, np.log(3) / growth)))

@@ -91,5 +91,5 @@ def robustness(objective: Objective, form: Form, left: Removals, change: Array) 
         doubts.append(f"It destabilises the model that is fitted without {form.data.names[shaky[0]]}.")
     own = form.data.taps(data.lags, data.delay)[: data.n]
     if not all(_stabilises(K, own, rival) for rival in form.rivals):
-        doubts.append("It destabilises, or nearly, a model whose lags and delay forecast as well as any.")
+        doubts.append("It destabilises, or nearly, a model that the data leave plausible.")
     return analyse(A, B, K, data.outputs, list(data.input_names), data.dt or 1), doubts

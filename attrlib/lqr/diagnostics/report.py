@@ -41,8 +41,9 @@ def _fit(audit: Audit) -> tuple[str, str]:
         return (
             f"One linear model forecasts {runs}, but do NOT use its gain. "
             f"{' '.join(audit.doubts) or audit.failure}",
-            "Record runs in which each input moves more, and more quickly; or ask for a gentler gain with "
-            "a larger --R. If you set --lags or --delay, try without.",
+            "Record runs in which each input moves more, and more quickly; measure more states; or try "
+            "another --R: larger is gentler, but an unstable plant may need smaller. If you set --lags or "
+            "--delay, try without.",
         )
     if counts.sum() - np.median(counts) < STEPS_TO_JUDGE * audit.model.p:
         return f"There are too few data to tell whether one linear model fits {runs}.", "Record more runs."

@@ -51,8 +51,7 @@ def _form(data: Trajectories, used: Mask, lags: int | None, delay: int | None) -
                 raise
         else:
             everyone = model if used.all() else model.applied_to(lagged)
-            rivals = [*tried[0].rivals, min(tried, key=lambda c: c.error).rivals[0]]
-            return Form(used, D, data, tried, model, everyone, rivals)
+            return Form(used, D, data, tried, model, everyone, choice.rivals(data, tried))
 
 
 def _outside(form: Form) -> Mask:

@@ -49,6 +49,13 @@ def test_a_gain_must_hold_a_rival_with_room_to_spare(K, holds):
     assert gain._stabilises(np.array([[K]]), [(0, 0)], rival) == holds
 
 
+def test_a_gain_is_not_vouched_for_if_noise_hides_how_fast_a_mode_grows():
+    plant, data = lqr_audit.record("slow unstable", 3005)
+    gentle, hard = (lqr.examine(data, R=effort / np.vstack(data.inputs).var(axis=0)) for effort in (1, 0.01))
+    assert lqr_audit.radius(gentle, plant) < 1 < lqr_audit.radius(hard, plant)
+    assert gentle.fits and not hard.fits
+
+
 def test_the_smallest_model_is_kept_where_it_is_right():
     assert lqr.examine(S2.simulate()).model.data.state_names == ["x1", "x2", "x3", "x4"]
 
