@@ -11,8 +11,9 @@ REMOVALS, ROLLOUTS = 60, 20
 
 
 def predict(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.DataFrame:
-    """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults."""
-    run, target = window(env, ppo.Config(soft_clip=soft_clip), seed, tiny)
+    """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults and the paper's raw utility."""
+    run, trainer = window(env, ppo.Config(soft_clip=soft_clip), seed, tiny)
+    target = influence.Utility(trainer.collect(), standardize=False)
     rows = np.random.default_rng(seed).choice(run.offsets[-1], REMOVALS, replace=False)
     pair = influence.sgdi(run, target, clip_aware=False)[rows], influence.replay_loo(run, target, rows)
     return pd.DataFrame(
