@@ -45,6 +45,7 @@ parts:
       - file: book/reference/notation
       - file: book/reference/results-rl
       - file: book/reference/results-clip
+      - file: book/reference/results-explain
       - file: book/reference/results-selection
       - file: book/reference/results-control
       - file: book/reference/speed
