@@ -141,7 +141,7 @@ def _model(audit: Audit) -> str:
     delay = _steps(data.delay, data.dt)
     text = f"It has {_count(data.lags, 'lag')} (--lags) and an input delay of {delay} (--delay)."
     if data.lags and 0 in errors:
-        text += f" With no lags, held-out errors would be {errors[0] / errors[data.lags]:.1f} times as large."
+        text += f" With no lags, held-out errors would be {errors[0] / errors[data.lags]:.2f} times as large."
     if data.n > data.outputs:
         past = [
             f"{_count(count, 'past value')} of each {kind}"
