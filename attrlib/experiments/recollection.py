@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from attrlib import influence, ppo
 from attrlib.experiments.experiment import Experiment
@@ -47,31 +46,37 @@ def compare(
     """A row a removal, with its effect on the utility and on the return by SGDI, replay and recollection.
 
     The agent is the paper's, with `changes` to its settings, and the window begins at rollout `start`.
-    `utility` is that of the first target buffer, and `utilities` lists all the buffers'. `flips` counts the
-    actions of the later buffers that changed. Rows of the kind "nothing" only change the random numbers.
+    Target buffers with no reward are left out. `utility` is that of the first one, `utilities` lists them
+    all, and `raw_utilities` does so with the advantages not standardised. `flips` counts the actions of the
+    later buffers that changed. Rows of the kind "nothing" only change the random numbers.
     """
     world, trainer = ppo.GridWorld(env), ppo.Trainer(env, replace(ppo.PAPER_MINIGRID, **changes or {}), seed)
     run = trainer.train(start + HORIZON).window(start, HORIZON)
+    collected = [trainer.collect() for _ in range(BUFFERS)]
+    buffers = [buffer for buffer in collected if buffer.informative][: 2 if tiny else None]
     utilities = [
-        influence.Utility(trainer.collect(), standardize=False) for _ in range(2 if tiny else BUFFERS)
+        influence.Utility(buffer, standardize) for standardize in (True, False) for buffer in buffers
     ]
     targets: dict[str, Target] = {
         "one buffer": utilities[0],
-        "all buffers": lambda policy: torch.stack([each(policy) for each in utilities]).mean(),
+        "all buffers": influence.Utility(buffers),
         "return": world.exact_return,
     }
     scores = {name: influence.sgdi(run, target, sweeps=1) for name, target in targets.items()}
     recollector = Recollector(trainer, run)
     replayer, baseline = recollector.replayer, recollector()
 
-    def values(state: ppo.State) -> np.ndarray:
+    def values(state: ppo.State, measured: list[influence.Utility]) -> np.ndarray:
         probe = replayer.probe(state.parameters)
-        return np.array([float(targets["return"](probe)), *(float(each(probe)) for each in utilities)])
+        return np.array([float(each(probe)) for each in [targets["return"], *measured]])
 
     def ends(new: ppo.Run) -> dict[str, np.ndarray]:
         # Replay and recollection part ways only after the first rollout, so they share that work.
         replayed = replayer.advance(new.checkpoints[1], replayer.ones(), run.first_steps[1])
-        return {"replay": values(replayed), "recollect": values(new.checkpoints[-1])}
+        return {
+            "replay": values(replayed, utilities),
+            "recollect": values(new.checkpoints[-1], utilities[:1]),
+        }
 
     before, table = ends(baseline), []
     for label, weights in removals(run, scores, seed, tiny):
@@ -85,7 +90,9 @@ def compare(
         )
         for way, after in ends(new).items():
             gain, *others = (float(f"{effect:.5g}") for effect in before[way] - after)
-            row |= {f"{way}_return": gain, f"{way}_utility": others[0], f"{way}_utilities": others}
+            row |= {f"{way}_return": gain, f"{way}_utility": others[0]}
+            if way == "replay":
+                row |= {"utilities": others[: len(buffers)], "raw_utilities": others[len(buffers) :]}
         table.append(row)
     return pd.DataFrame(table).assign(
         final_return=world.expected_return(trainer),
