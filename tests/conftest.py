@@ -1,7 +1,9 @@
 """Settings for every test: one thread a process, no windows, and the same examples on every run."""
 
 import os
+import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
@@ -13,3 +15,11 @@ settings.register_profile(
     "attrlib", derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("attrlib")
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs deaf to Ctrl-C, and their children inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

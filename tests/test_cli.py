@@ -135,7 +135,7 @@ def test_reproduce_gives_the_stored_results(capsys):
     assert cli.main(["reproduce", "nonsense"]) == 2 and "lqr_accuracy" in capsys.readouterr().err
 
 
-def test_ctrl_c_prints_nothing(monkeypatch, capsys):
+def test_ctrl_c_prints_nothing(monkeypatch, capsys, interruptible):
     monkeypatch.setattr(lqr, "examine", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     assert cli.main(["audit", "logs", *COLUMNS]) == 130 and capsys.readouterr() == ("", "")
 

@@ -68,7 +68,8 @@ def compare(
 
     def values(state: ppo.State, measured: list[influence.Utility]) -> np.ndarray:
         probe = replayer.probe(state.parameters)
-        return np.array([float(each(probe)) for each in [targets["return"], *measured]])
+        aims: list[Target] = [targets["return"], *measured]
+        return np.array([float(each(probe)) for each in aims])
 
     def ends(new: ppo.Run) -> dict[str, np.ndarray]:
         # Replay and recollection part ways only after the first rollout, so they share that work.

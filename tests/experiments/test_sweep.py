@@ -126,7 +126,7 @@ def ended(process):
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
-def test_killing_a_sweep_ends_its_workers_and_loses_only_the_cell_in_flight(tmp_path, stop):
+def test_killing_a_sweep_ends_its_workers_and_loses_only_the_cell_in_flight(tmp_path, stop, interruptible):
     child, workers = psutil.Popen([sys.executable, "-c", HANGING, tmp_path], stderr=subprocess.DEVNULL), []
     try:
         assert eventually(lambda: storage.names(tmp_path))
