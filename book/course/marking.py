@@ -59,13 +59,13 @@ def _run(kernel: Kernel, assignment: Assignment, cells: dict[int, Cell]) -> Mark
     ]
     notes += [f"q{q} {problem}" for q, problem in enumerate(problems, 1) if is_stop(problem)]
     failed: dict[str, str] = {}
-    for q, answer in enumerate(assignment.cells("answer")):
+    for q, name in enumerate(assignment.functions):
         if problems[q]:
             source = cells[written[q]].source if written[q] else ""
-            blamed = [name for name, function in failed.items() if function in source] or list(failed)
+            blamed = [label for label, function in failed.items() if function in source] or list(failed)
             problems[q] = _cause(kernel, tests[q], problems[q], written[q], errors[written[q]], blamed)
-            kernel.run(answer.source)  # so that a later failure can be told from this one
-            failed[f"q{q + 1}"] = assignment.functions[q]
+            kernel.run(_right(assignment, name))  # so that a later failure can be told from this one
+            failed[f"q{q + 1}"] = name
     return Marked(problems, notes)
 
 
@@ -79,7 +79,8 @@ def _cause(kernel: Kernel, test: str, problem: str, place: int, error: str, fail
             return (
                 f"is right in itself, but inherits the failure of an earlier answer ({' or '.join(failed)})"
             )
-        problem = problem if again.startswith("raised NameError") else again
+        if again.startswith("raised AssertionError") or problem.startswith("raised NotImplementedError"):
+            problem = again  # otherwise it may only miss something that the student's earlier answer offered
     if problem.startswith("raised NotImplementedError"):
         return f"was not defined, as cell {place} {_headline(error)}" if error else "is unfinished"
     return " ".join(problem.replace("raised AssertionError:", "failed:").split())[:LONGEST]
@@ -90,6 +91,14 @@ def _apart(assignment: Assignment, check: str) -> str:
     code = "\n".join([*(cell.source for cell in assignment.cells("given")), check])
     shared = f"globals().keys() & {['__name__', *assignment.functions]}"
     return f"exec({code!r}, {{name: globals()[name] for name in {shared}}})"
+
+
+def _right(assignment: Assignment, function: str) -> str:
+    """Code that gives this function its right definition, and changes no other name."""
+    code = "\n".join(cell.source for cell in assignment.cells("given", "answer"))
+    return (
+        f"{function} = (lambda names: exec({code!r}, names) or names[{function!r}])({{'__name__': 'right'}})"
+    )
 
 
 def _headline(problem: str) -> str:
