@@ -17,6 +17,7 @@ from attrlib.training import Run, State, Update, clipping
 IDLE = 0.001  # the largest share of clipped occurrences at which the clip counts as idle
 WIDTHS = (0.01, 0.02, 0.04)  # of the soft clip, tried in turn until the sweeps agree
 REMOVED = 0.1  # the share of the records that each averaged sweep's replay leaves out
+RUNAWAY = 3  # a sweep this many times the size of the median one is left out of the mean
 AGREEMENT = 0.5  # the least `_agreement` at which the sweeps count as agreeing
 
 
@@ -101,7 +102,8 @@ def averaged(
     """The mean of `sweep(weights, soft edge)` at the first width where they agree, or where they agree best.
 
     A narrow soft clip is steep, and can make the backward recursion unstable. Each sweep then grows in a
-    direction of its own, so their disagreement reveals it with no further replay.
+    direction of its own, so their disagreement reveals it with no further replay. Where only
+    a few sweeps grow, they would swamp the mean, and are left out.
     """
     run, widths = replayer.run, WIDTHS if width is None else (width,)
     if sweeps == 1:
@@ -117,6 +119,8 @@ def averaged(
             if width == widths[-1] and not tried:
                 raise
             continue
+        sizes = np.linalg.norm(each, axis=1)
+        each = each[sizes <= RUNAWAY * np.median(sizes)]
         tried.append((_agreement(run, each), each.mean(0)))
         if tried[-1][0] >= AGREEMENT:
             break

@@ -14,7 +14,7 @@ from attrlib.influence.replayer import Replayer
 from attrlib.influence.totals import total
 from attrlib.progress import progress
 
-SHARES = (0.05, 0.1, 0.2, 0.4, 0.6)  # of the records
+SHARES = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # of the records
 OURS = "lowest scores"
 
 type Evaluate = Callable[..., ArrayLike]

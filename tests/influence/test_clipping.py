@@ -80,3 +80,14 @@ def test_overshoot_marks_the_samples_with_no_actor_gradient(named):
         silent += [not case.gradient(loss, module.actor).any() for loss in case.losses(module, step)]
     assert 0 < sum(silent) < case.rows
     assert (influence.overshoot(case.run) > 0).tolist() == silent
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_runaway_sweep_does_not_swamp_the_mean(named, seed):
+    """On this run one sweep can be 200 times the size of the others."""
+    case = named("adam")
+    groups = np.random.default_rng(0).random((30, 50))[:, case.run.record_of] < 0.1
+    truth = [case.value(np.ones(case.rows)) - case.value(1.0 - group) for group in groups]
+    predicted = groups @ influence.sgdi(case.run, case.target, seed=seed)
+    assert np.corrcoef(predicted, truth)[0, 1] > 0.3
+    assert np.linalg.norm(predicted) < 2 * np.linalg.norm(truth)

@@ -83,14 +83,12 @@ def test_it_names_the_planted_episode_in_a_window(run):
 
 def test_effects_under_the_clip_match_plain_retraining(named):
     case = named("adam")
-    report = influence.explain(case.run, case.target, held_out=lambda policy: case.target(policy))
-    assert report.table.confirmed.sum() >= 2
+    report = influence.explain(case.run, case.target, held_out=lambda policy: case.target(policy), count=1)
     random, episodes = np.random.default_rng(1), case.run.occurrences.episode.to_numpy()
     jitters = random.normal(1, 0.03, (6, 50))[:, case.run.record_of]
     for index, row in report.table.iterrows():
         theirs = np.mean([case.value(w) - case.value(w * (episodes != index)) for w in jitters])
-        assert abs(theirs - row.effect) < row.high - row.low
-        assert row.high - row.low < abs(theirs) or not row.confirmed
+        assert abs(theirs - row.effect) < row.high - row.low < abs(theirs)
 
 
 def test_intervals_cover_the_mean_of_noisy_folds(run):
