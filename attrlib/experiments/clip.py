@@ -19,7 +19,6 @@ CASES = {
         replace(ppo.PAPER_MINIGRID, optimizer="adam", learning_rate=3e-4),
     ),
 }
-SEEDS = dict.fromkeys(CASES, 3) | {"CartPole, SB3's defaults": 5}
 START, HORIZON, REMOVALS, TWINS, SWEEPS = 5, 5, 40, 8, 8
 TINY: dict = {"n_steps": 32, "n_epochs": 4, "learning_rate": 0.01}  # four steps, long enough to be clipped
 
@@ -60,11 +59,7 @@ def compare(case: str, seed: int, fraction: float = 0.1, tiny: bool = False) -> 
 
 
 EXPERIMENT = Experiment(
-    cells=[
-        {"case": case, "seed": seed, "fraction": 0.1}
-        for case, seeds in SEEDS.items()
-        for seed in range(seeds)
-    ],
+    cells=[{"case": case, "seed": seed, "fraction": 0.1} for seed in range(5) for case in CASES],
     run=compare,
     settings={
         "cases": CASES,

@@ -6,14 +6,17 @@ import pandas as pd
 from attrlib import influence, metrics, ppo
 from attrlib.experiments.clip import HORIZON, START, TINY, window
 from attrlib.experiments.experiment import Cell, Experiment
+from attrlib.ppo.buffer import TARGET_STEPS
 
 REMOVALS, ROLLOUTS = 60, 20
 
 
 def predict(env: str, soft_clip: float, seed: int, tiny: bool = False) -> pd.DataFrame:
-    """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults and the paper's raw utility."""
+    """Pointwise SGDI against replay-LOO, on Stable-Baselines3's defaults."""
     run, trainer = window(env, ppo.Config(soft_clip=soft_clip), seed, tiny)
-    target = influence.Utility(trainer.collect(), standardize=False)
+    if not (buffer := trainer.gather(128 if tiny else TARGET_STEPS)).informative:
+        return pd.DataFrame()  # the agent no longer fails
+    target = influence.Utility(buffer)
     rows = np.random.default_rng(seed).choice(run.offsets[-1], REMOVALS, replace=False)
     pair = influence.sgdi(run, target, clip_aware=False)[rows], influence.replay_loo(run, target, rows)
     return pd.DataFrame(
